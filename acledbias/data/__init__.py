@@ -1,0 +1,1 @@
+"""Reading users' files, drawing samples and making synthetic events."""

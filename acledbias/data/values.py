@@ -1,0 +1,51 @@
+"""Reading numbers and text as people and spreadsheets write them. What cannot be read becomes null."""
+
+from typing import Any
+
+import polars as pl
+
+_GROUPED = r"^-?\d{1,3}([,.' ]\d{3})+$"
+_ODD_TEXT = r"[\r\x00\p{M}]|^\s|\s$"
+
+
+def read_numbers(column: pl.Series, dtype: Any) -> pl.Series:
+    if column.dtype == pl.String:
+        numbers = column.cast(dtype, strict=False)
+        if numbers.null_count() == column.null_count() and not dtype.is_float():
+            return numbers
+        if numbers.null_count() > column.null_count():
+            text = pl.first().str.normalize("NFKC").str.strip_chars().str.replace("\N{MINUS SIGN}", "-")
+            if not dtype.is_float():
+                grouped = text.str.contains(_GROUPED) & ~text.str.contains(r"^-?\d{1,3}[.,]000$")
+                text = pl.when(grouped).then(text.str.replace_all(r"[,.' ]", "")).otherwise(text)
+            numbers = (
+                column.to_frame()
+                .select(text.str.replace(",", ".").cast(pl.Float64, strict=False))
+                .to_series()
+            )
+        column = numbers
+    if column.dtype.is_float():
+        sound = column.is_finite() if dtype.is_float() else column == column.floor()
+        column = column.set(~sound.fill_null(True), None)
+    return column.cast(dtype, strict=False)
+
+
+def read_timestamps(column: pl.Series) -> pl.Series:
+    """Unix seconds, from seconds, milliseconds or ISO text."""
+    seconds = read_numbers(column, pl.Int64)
+    if seconds.null_count() > column.null_count() and column.dtype == pl.String:
+        iso = column.str.replace("T", " ").str.head(19).str.pad_end(11, " ").str.replace(r" $", " 00:00:00")
+        seconds = seconds.fill_null(iso.str.to_datetime("%Y-%m-%d %H:%M:%S", strict=False).dt.epoch("s"))
+    return seconds.zip_with((seconds < 10**11).fill_null(True), seconds // 1000)
+
+
+def read_text(column: pl.Series) -> pl.Series:
+    """One form for the same text, so that saving a file on another system revises no note."""
+    if column.dtype.is_float():
+        return column.cast(pl.String).str.strip_suffix(".0")
+    column = column.cast(pl.String)
+    odd = column.str.contains(_ODD_TEXT).arg_true()
+    if odd.is_empty():
+        return column
+    mended = column.gather(odd).str.replace_all(r"\r+\n?", "\n").str.replace_all("\x00", "")
+    return column.clone().scatter(odd, mended.str.strip_chars().str.normalize("NFC").replace("", None))

@@ -1,0 +1,1 @@
+"""The stages, which join the store, the models and the analyses."""

@@ -1,0 +1,186 @@
+"""Putting an audited model to work on new notes."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Unpack
+
+import numpy as np
+import polars as pl
+
+from acledbias.analysis import ANALYSES
+from acledbias.analysis.base import Settings
+from acledbias.analysis.calibrators import Forecasts, fit_isotonic
+from acledbias.analysis.selective import Threshold, choose_threshold, weighted
+from acledbias.data.countries import Countries
+from acledbias.data.reports import read_reports
+from acledbias.data.sources import Inputs as Files
+from acledbias.errors import InputError
+from acledbias.models import Model
+from acledbias.models.protocol import digest
+from acledbias.pipeline.inference import UNTAGGED, Asker, Asking
+from acledbias.pipeline.inputs import Inputs, Scope
+from acledbias.pipeline.review_design import ACCEPT, REVIEW
+from acledbias.pipeline.runs import new_run_id, record_run
+from acledbias.pipeline.samples import check_sample_name, sample_events
+from acledbias.progress import log
+from acledbias.store import StoreFolder, writing
+from acledbias.text import without_tags
+
+ADDED = ("predicted", "confidence", "calibrated_confidence", "decision", "reason")
+_TAGGED = without_tags(pl.col("notes")) != pl.col("notes")
+
+
+@dataclass(frozen=True)
+class _Audit:
+    threshold: Threshold
+    corners: tuple[np.ndarray, np.ndarray] | None = None
+    has_tags: bool = False
+
+
+def classify(
+    store: StoreFolder,
+    reports: Files,
+    model: Model,
+    *,
+    target_accuracy: float = 0.95,
+    max_missed: float = 0.05,
+    country: str | None = None,
+    audit: str | None = None,
+    batch: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    **asking: Unpack[Asking],
+) -> pl.DataFrame:
+    """Label new notes, and mark each `accept` or `review` by the model's audit for its country.
+
+    Returns the input's rows and columns with `predicted`, `confidence`, `calibrated_confidence`,
+    `decision` and `reason`. `audit` names the audit's sample, by default the largest. The rows are
+    stored under the name `batch`, by default the file's, for `review` and `analyze counts`.
+    """
+    settings = Settings.of(
+        {"taxonomy": store.taxonomy, "target_accuracy": target_accuracy, "max_missed": max_missed}
+    )
+    original, rows = read_reports(reports, Countries(store.partitions("events", "country")), country, columns)
+    name = _batch_name(store, reports, rows, batch)
+    asker = _audited_asker(store, model, asking)
+
+    answers = asker.ask_texts(rows["notes"], "label").select("predicted", "confidence", failure="reason")
+    parts = [
+        _decide(part, _audit(asker, place, audit, settings), place)
+        for (place,), part in rows.hstack(answers).group_by("country", maintain_order=True)
+    ]
+    rows, run_id = pl.concat(parts).sort("row"), new_run_id()
+    about = asker.partition | {
+        "sample": name,
+        "target_accuracy": target_accuracy,
+        "max_missed": max_missed,
+        "run_id": run_id,
+    }
+    with writing(store) as transaction:
+        transaction.drop("classified", sample=name)
+        transaction.add(
+            "classified", rows.with_columns(**{key: pl.lit(value) for key, value in about.items()})
+        )
+        subject = pl.DataFrame([asker.partition | {"sample": name, "fingerprint": asker.fingerprint}])
+        record_run(
+            transaction,
+            run_id,
+            "classify",
+            subject,
+            target_accuracy=target_accuracy,
+            max_missed=max_missed,
+            audit=audit,
+        )
+    accepted = (rows["decision"] == ACCEPT).sum()
+    log.info(
+        f"{accepted:,} accepted and {rows.height - accepted:,} for review, stored as the batch {name!r}."
+    )
+    clashes = {column: f"input_{column}" for column in ADDED if column in original.columns}
+    return original.rename(clashes).hstack(rows.select(ADDED))
+
+
+def _batch_name(store: StoreFolder, reports: Files, rows: pl.DataFrame, batch: str | None) -> str:
+    """A file with other notes than last time gets a name of its own, so that last week's batch stays."""
+    first = reports[0] if isinstance(reports, list | tuple) else reports
+    name = batch or (Path(first).stem if isinstance(first, str | os.PathLike) else "notes")
+    check_sample_name(name)
+    stored = store.read("classified", sample=name)
+    taken = name in store.partitions("samples", "sample")
+    if not taken and (stored.is_empty() or stored["row_key"].sort().equals(rows["row_key"].sort())):
+        return name
+    if batch:
+        raise InputError(
+            f"The name {batch!r} is taken by a sample, or by a batch of other notes. Choose another."
+        )
+    return f"{name}-{digest(rows['row_key'].sort().to_list())[:6]}"
+
+
+def _audited_asker(store: StoreFolder, model: Model, asking: Asking) -> Asker:
+    """An audit without tags is the one that carries over to new reports, so it is used where there is one."""
+    asker = Asker.open(store, model, **asking)
+    untagged = asker.strategy + UNTAGGED
+    if (
+        "strip_tags" in asking
+        or store.read("runs").filter(command="predict", model=asker.model, strategy=untagged).is_empty()
+    ):
+        return asker
+    return Asker.open(store, asker.backend, **asking | {"name": asker.model, "strip_tags": True})  # type: ignore[arg-type]
+
+
+def _audit(asker: Asker, country: str, sample: str | None, settings: Settings) -> _Audit:
+    store, selective = asker.store, ANALYSES["selective"]
+    with store.reading():
+        runs = store.scan("runs").filter(command="predict", **asker.partition).collect()
+        rows = pl.DataFrame()
+        if asker.fingerprint in runs["fingerprint"] and country in store.partitions("events", "country"):
+            rows = Inputs(store, Scope(sample, asker.model, asker.strategy, country), settings).read(
+                selective
+            )
+        if rows.is_empty() or not rows["gold"].count():
+            return _Audit(
+                Threshold(
+                    None,
+                    f"{asker.model} ({asker.strategy}), as it is now, has no audit for {country}: run `audit`, or pass --country",
+                )
+            )
+        sample = rows.drop_nulls("gold")["sample"].value_counts().sort("count", "sample").row(-1)[0]
+        has_tags = sample_events(store, sample, country).select(
+            _TAGGED.any()
+        ).collect().item() and not asker.strategy.endswith(UNTAGGED)
+    labelled = weighted(selective.prepare(rows.filter(sample=sample), settings).labelled)
+    answers = Forecasts.of(labelled, settings.taxonomy, settings.seed)
+    corners = fit_isotonic(answers.confidence, answers.right) if answers.can_fit else None
+    return _Audit(choose_threshold(labelled, settings), corners, has_tags)
+
+
+def _decide(rows: pl.DataFrame, audit: _Audit, country: str) -> pl.DataFrame:
+    level, confidence = audit.threshold.confidence, pl.col("confidence")
+    if level is None:
+        log.warning(f"Every row for {country} needs review, since {audit.threshold.reason}.")
+    if audit.has_tags and not rows.select(_TAGGED.any()).item():
+        log.warning(
+            f"The audit for {country} ran on notes with ACLED's tags, which give labels away, and these notes have none. "
+            "Its threshold may be too low for them: audit again with --strip-tags."
+        )
+    elif audit.corners and not audit.has_tags and rows.select(_TAGGED.any()).item():
+        log.info(f"The audit for {country} ran on notes without ACLED's tags, and some of these have them.")
+    calibrated = (
+        pl.Series(np.interp(rows["confidence"].to_numpy(), *audit.corners)).fill_nan(None)
+        if audit.corners
+        else None
+    )
+    reason = (
+        pl.when(pl.col("notes").is_null())
+        .then(pl.lit("it has no text"))
+        .when(pl.col("predicted").is_null())
+        .then("failure")
+        .when(level is None)
+        .then(pl.lit(audit.threshold.reason, pl.String))
+        .when((confidence < pl.lit(level, pl.Float64)).fill_null(True))
+        .then(pl.lit("its confidence is under the audit's threshold"))
+    )
+    decision = pl.when(reason.is_null()).then(pl.lit(ACCEPT)).otherwise(pl.lit(REVIEW))
+    return rows.with_columns(
+        calibrated_confidence=pl.lit(calibrated, pl.Float64), reason=reason, decision=decision
+    )

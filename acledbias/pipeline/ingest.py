@@ -1,0 +1,181 @@
+"""Merging exports into `events`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import date
+
+import polars as pl
+
+from acledbias.columns import DERIVED_COLUMNS
+from acledbias.data.countries import Countries
+from acledbias.data.events import EventReader, export_layout, flag
+from acledbias.data.files import PathLike
+from acledbias.data.headers import Layout, unread_names
+from acledbias.data.sources import Inputs, Source, open_sources
+from acledbias.data.values import read_text, read_timestamps
+from acledbias.errors import InputError, listing
+from acledbias.pipeline.runs import new_run_id, record_run
+from acledbias.pipeline.set_aside import SetAside, report_unreadable
+from acledbias.progress import log, progress_bar
+from acledbias.store import StoreFolder, Transaction, merge, writing
+from acledbias.taxonomy import Taxonomy
+from acledbias.text import stable_hash
+
+_DELETED = Layout(
+    {"event_id": ("event_id_cnty", "event_id"), "deleted_timestamp": ("deleted_timestamp",)}, ("event_id",)
+)
+_WAS_DELETED = "ACLED has deleted its event"
+# ACLED's own bookkeeping, which says nothing about an event.
+_KNOWN_UNREAD = ("data_id", "event_id_no_cnty", "gwno", "iso3")
+
+
+@dataclass(frozen=True)
+class IngestSummary:
+    """Each row read is added, updated, unchanged or set aside. `deleted` counts stored events removed."""
+
+    added: int
+    updated: int
+    unchanged: int
+    set_aside: int
+    deleted: int
+    unlabelled: int
+    countries: tuple[str, ...]
+    first_date: date | None
+    last_date: date | None
+    all_dated: bool
+
+    def __str__(self) -> str:
+        text = f"{self.added:,} added, {self.updated:,} updated, {self.unchanged:,} unchanged, {self.set_aside:,} set aside."
+        if self.deleted:
+            text += f" {self.deleted:,} stored events deleted."
+        return text + (f" {self.unlabelled:,} of the rows have no label." if self.unlabelled else "")
+
+
+def ingest(
+    store: StoreFolder,
+    exports: Inputs = (),
+    *,
+    deleted: Inputs = (),
+    columns: Mapping[str, str] | None = None,
+    taxonomy: Taxonomy | PathLike | None = None,
+    country: str | None = None,
+    dates: str | None = None,
+) -> IngestSummary:
+    """Merge files, folders, globs or frames into `events`. All of them go in, or none.
+
+    `columns` maps our names to the file's, `country` is for rows without one, `dates` is
+    "day-first" or "month-first", and `deleted` is ACLED's list of deleted ids.
+    """
+    layout = export_layout(columns)
+    # A list of deleted ids may lie among the exports.
+    layout = replace(layout, names={**layout.names, **_DELETED.names}, instead="deleted_timestamp")
+    with writing(store, as_taxonomy(taxonomy)) as transaction:
+        aside, countries = SetAside(transaction), Countries(store.partitions("events", "country"))
+        deletions = [transaction.scan("deleted").drop("row_key").collect()]
+        deletions += map(_read_deletions, open_sources(deleted, _DELETED))
+        names, seen = [], []
+        with progress_bar("Reading", None, " rows") as progress:
+            for source in open_sources(exports, layout):
+                if "deleted_timestamp" in source.columns:
+                    deletions.append(_read_deletions(source))
+                    continue
+                names.append(source.name)
+                reader = EventReader(source, transaction.taxonomy, countries, country, dates)
+                for raw, events in reader.batches():
+                    sound = aside.sound_rows(source.name, raw, events)
+                    seen.append(_overview(sound))
+                    transaction.add("events", sound, source=len(names) - 1)
+                    progress.update(raw.height)
+                _report_columns(reader)
+        if not names and len(deletions) == 1:
+            raise InputError("Name at least one export, or a list of deleted ids.")
+        overview = pl.concat([_overview(transaction.tables["events"].schema.to_frame()), *seen])
+        if overview.is_empty() and aside.reasons:
+            raise aside.nothing_usable("Other labels need --taxonomy; other columns, --column.")
+
+        def keep(events: pl.DataFrame, reason: pl.Expr) -> None:
+            file = pl.col("_source").replace_strict(
+                dict(enumerate(names)), default=None, return_dtype=pl.String
+            )
+            about = events.select("country", "event_id", file=file, reason=reason)
+            aside.keep(about, events.drop(*DERIVED_COLUMNS, "_source", "_tie", strict=False))
+
+        gone = _apply_deletions(transaction, pl.concat(deletions))
+        keep(gone, pl.lit(_WAS_DELETED))
+        outranked = (
+            pl.when("_tie")
+            .then(pl.lit("an earlier row of its file has the same id and other values"))
+            .otherwise(pl.lit("a newer revision of its event stands"))
+        )
+        tally = merge(
+            transaction, "events", newest="timestamp", on_outranked=lambda rows: keep(rows, outranked)
+        )
+        removed = gone["_source"].null_count()
+        set_aside = aside.finish() - removed
+        if transaction.changes_anything:
+            record_run(transaction, new_run_id(), "ingest", files=names, columns=columns)
+    unlabelled, first, last = overview.select(pl.sum("unlabelled"), pl.min("first"), pl.max("last")).row(0)
+    covered = tuple(overview["country"].unique().sort())
+    return IngestSummary(
+        tally.added,
+        tally.updated,
+        tally.unchanged,
+        set_aside,
+        removed,
+        unlabelled,
+        covered,
+        first,
+        last,
+        not overview["undated"].any(),
+    )
+
+
+def as_taxonomy(taxonomy: Taxonomy | PathLike | None) -> Taxonomy | None:
+    return taxonomy if taxonomy is None or isinstance(taxonomy, Taxonomy) else Taxonomy.from_toml(taxonomy)
+
+
+def _overview(events: pl.DataFrame) -> pl.DataFrame:
+    day = pl.col("event_date")
+    return events.group_by("country").agg(
+        unlabelled=pl.col("gold").null_count(), first=day.min(), last=day.max(), undated=day.has_nulls()
+    )
+
+
+def _report_columns(reader: EventReader) -> None:
+    source = reader.source
+    report_unreadable(source.name, reader.unreadable)
+    if unread := [name for name in unread_names(source.columns) if name.lower() not in _KNOWN_UNREAD]:
+        log.info(f"These columns of {source.name} are not stored: {listing(unread)}.")
+
+
+def _read_deletions(source: Source) -> pl.DataFrame:
+    parts = [pl.DataFrame(schema={"event_id": pl.String, "deleted_timestamp": pl.Int64})]
+    for batch in source.batches():
+        written = batch.get_column("deleted_timestamp", default=None)
+        part = batch.select(
+            "_row",
+            "_problem",
+            event_id=read_text(batch["event_id"]),
+            deleted_timestamp=pl.lit(None, pl.Int64),
+        )
+        if written is not None:
+            part = part.with_columns(deleted_timestamp=read_timestamps(written))
+            part = flag(
+                part, part["deleted_timestamp"].is_null() & written.is_not_null(), "its time cannot be read"
+            )
+        if bad := part.drop_nulls("_problem").select("_row", "_problem").rows():
+            raise InputError(f"Row {bad[0][0]} of {source.name} is unusable: {bad[0][1]}.")
+        parts.append(part.select("event_id", "deleted_timestamp").drop_nulls("event_id"))
+    return pl.concat(parts)
+
+
+def _apply_deletions(transaction: Transaction, deletions: pl.DataFrame) -> pl.DataFrame:
+    """Remove deleted events, staged or stored. One that ACLED has edited since is back, and stays."""
+    written = pl.concat_str("event_id", "deleted_timestamp", separator="\x1f", ignore_nulls=True)
+    transaction.add("deleted", deletions.with_columns(row_key=stable_hash(written)))
+    merge(transaction, "deleted")
+    latest = deletions.group_by("event_id").agg(pl.col("deleted_timestamp").fill_null(2**62).max())
+    when = pl.col("event_id").replace_strict(*latest.get_columns(), default=None, return_dtype=pl.Int64)
+    if latest.is_empty():
+        return transaction.tables["events"].schema.to_frame().with_columns(_source=pl.lit(None, pl.Int64))
+    return transaction.remove("events", when >= pl.col("timestamp").fill_null(0), staged_too=True)

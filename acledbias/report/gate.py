@@ -1,0 +1,312 @@
+"""Holding results to a policy."""
+
+import json
+import math
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
+from importlib.resources import files
+from os import PathLike
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import polars as pl
+
+from acledbias.analysis import ANALYSES
+from acledbias.errors import InputError, check_choice, listing
+from acledbias.results import KEYS
+from acledbias.taxonomy import Taxonomy
+
+PASS, FAIL, INCONCLUSIVE = "pass", "fail", "inconclusive"
+
+
+@dataclass(frozen=True)
+class Bound:
+    analysis: str
+    metric: str
+    term: str | None = None
+    versus: str | None = None
+    x: float | None = None
+    min: float = -math.inf
+    max: float = math.inf
+
+    @property
+    def name(self) -> str:
+        return " ".join(
+            str(part)
+            for part in (self.metric, self.term, self.versus and f"versus {self.versus}", self.x)
+            if part
+        )
+
+    @property
+    def limits(self) -> str:
+        return " and ".join(
+            f"at {word} {limit:g}"
+            for word, limit in (("least", self.min), ("most", self.max))
+            if math.isfinite(limit)
+        )
+
+
+@dataclass(frozen=True)
+class Policy:
+    checks: tuple[Bound, ...]
+    baseline: tuple[Bound, ...]
+
+    @classmethod
+    def read(cls, path: str | PathLike[str] | None, taxonomy: Taxonomy) -> "Policy":
+        """The user's file, or the default. A file without [[baseline]] keeps the default's."""
+        try:
+            usual = tomllib.loads(
+                files(__package__).joinpath("default_policy.toml").read_text(encoding="utf-8")
+            )
+            own = tomllib.loads(Path(path).read_text(encoding="utf-8-sig")) if path else usual
+            for section in own:
+                check_choice("section", section, usual)
+            checks = [_bound(entry) for entry in own.get("check", ())]
+            baseline = [
+                _bound({"analysis": "comparison", "term": "model", **entry})
+                for entry in own.get("baseline", usual["baseline"])
+            ]
+            if not checks:
+                raise ValueError("it has no [[check]]")
+        except (OSError, ValueError, TypeError) as error:
+            raise InputError(
+                f"Cannot use the policy {path}: {str(error).rstrip('.')}. A [[check]] takes analysis, metric, term, versus, x, min and max."
+            ) from error
+        if not path and not (taxonomy.harm and taxonomy.combat):
+            checks = [bound for bound in checks if bound.analysis != "legitimization"]
+        terms = {True: taxonomy.focus, False: (None,)}
+        spread = (
+            replace(bound, term=bound.term or term)
+            for bound in checks
+            for term in terms[bound.analysis == "fairness" and not bound.term]
+        )
+        return cls(tuple(spread), tuple(baseline))
+
+
+def _bound(entry: dict[str, Any]) -> Bound:
+    bound = Bound(**entry | {name: str(entry[name]) for name in ("term", "versus") if name in entry})
+    check_choice("analysis", bound.analysis, ANALYSES)
+    if not bound.min <= bound.max or not bound.limits:
+        raise ValueError(f"the check of {bound.metric} needs a min or a max, and min may not be above max")
+    return bound
+
+
+@dataclass(frozen=True)
+class Check:
+    sample: str | None
+    country: str | None
+    model: str | None
+    strategy: str | None
+    check: str
+    status: str
+    estimate: float | None
+    ci_low: float | None
+    ci_high: float | None
+    message: str
+
+
+@dataclass(frozen=True)
+class GateResult:
+    checks: tuple[Check, ...]
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.checks) and all(check.status == PASS for check in self.checks)
+
+    def to_frame(self) -> pl.DataFrame:
+        numbers = dict.fromkeys(("estimate", "ci_low", "ci_high"), pl.Float64())
+        return pl.DataFrame(
+            map(asdict, self.checks), {name: numbers.get(name, pl.String()) for name in Check.__annotations__}
+        )
+
+    def to_json(self) -> str:
+        return json.dumps({"passed": self.passed, "checks": list(map(asdict, self.checks))}, indent=2)
+
+    def to_junit(self) -> str:
+        def text(value: object) -> str:
+            return re.sub(
+                r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]", "\ufffd", str(value)
+            )  # XML cannot hold these.
+
+        failures = sum(check.status != PASS for check in self.checks)
+        root = ElementTree.Element("testsuites")
+        suite = ElementTree.SubElement(
+            root,
+            "testsuite",
+            name="acledbias gate",
+            tests=str(len(self.checks)),
+            failures=str(failures),
+            errors="0",
+        )
+        for check in self.checks:
+            case = ElementTree.SubElement(
+                suite, "testcase", classname=text(_subject(check)), name=text(check.check)
+            )
+            if check.status != PASS:
+                ElementTree.SubElement(case, "failure", type=check.status, message=text(check.message))
+        ElementTree.indent(root)
+        return ElementTree.tostring(root, encoding="unicode", xml_declaration=False)
+
+    def __str__(self) -> str:
+        lines, subject = [], None
+        for check in self.checks:
+            if subject != (subject := _subject(check)):
+                lines.append(subject)
+            lines.append(f"  {check.status:<13}{check.check}: {check.message}")
+        return "\n".join([*lines, "The gate passed." if self.passed else "The gate did not pass."])
+
+
+def _subject(check: Check) -> str:
+    return (
+        f"{check.model} ({check.strategy}) on {check.country}, sample {check.sample}"
+        if check.model
+        else "the results"
+    )
+
+
+def judge(
+    results: pl.DataFrame,
+    policy: Policy,
+    *,
+    baseline: str | None = None,
+    available: Mapping[tuple[str, str], int] | None = None,
+) -> GateResult:
+    """Every model in `classification`'s results but the baseline, against every check.
+
+    `available` says how many events a sample could have, by country and analysis.
+    """
+    rows = results.filter(pl.col("by").is_null())
+    for bound in (*policy.checks, *policy.baseline):
+        metrics = rows.filter(analysis=bound.analysis)
+        if (
+            metrics["estimate"].count() > metrics.height / 2
+            and bound.metric not in metrics["metric"]
+            and bound.analysis != "comparison"
+        ):
+            raise InputError(
+                f"`{bound.analysis}` has no metric {bound.metric!r}. It has: {listing(metrics['metric'].unique().sort(), 30)}."
+            )
+    bounds = [*policy.checks, *(replace(bound, versus=baseline) for bound in policy.baseline if baseline)]
+    rows = rows.filter(pl.col("metric").is_in(["accuracy", "events", *(bound.metric for bound in bounds)]))
+    rows = pl.concat([rows, _mirrored(rows)]).filter(
+        pl.col("model").ne_missing(baseline) if baseline else True
+    )
+    checks = []
+    for keys, own in rows.sort(KEYS).group_by(KEYS, maintain_order=True):
+        if (own["analysis"] == "classification").any():
+            evidence = own.rows(named=True)
+            for bound in bounds:
+                room = (available or {}).get((keys[1], bound.analysis))
+                checks += [Check(*keys, *found) for found in _apply(bound, evidence, room)]
+    nothing = Check(
+        None,
+        None,
+        None,
+        None,
+        "evidence",
+        INCONCLUSIVE,
+        None,
+        None,
+        None,
+        "no model has predictions to check. Run `audit`.",
+    )
+    return GateResult(tuple(checks) or (nothing,))
+
+
+def _mirrored(rows: pl.DataFrame) -> pl.DataFrame:
+    """Each pair of models is compared once; this gives the other side."""
+    pairs = rows.filter(analysis="comparison", term="model")
+    return pairs.with_columns(
+        model="versus",
+        versus="model",
+        estimate=-pl.col("estimate"),
+        ci_low=-pl.col("ci_high"),
+        ci_high=-pl.col("ci_low"),
+    )
+
+
+def _apply(bound: Bound, evidence: list[dict[str, Any]], room: int | None) -> Iterator[tuple[Any, ...]]:
+    named = {
+        name: value for name, value in vars(bound).items() if name not in ("min", "max") and value is not None
+    }
+    matches = [row for row in evidence if all(row[name] == value for name, value in named.items())]
+    if not matches:
+        mend = (
+            " Run `perturb`, on more events if need be."
+            if ANALYSES[bound.analysis].source == "trials"
+            else ""
+        )
+        yield bound.name, INCONCLUSIVE, None, None, None, f"there is no evidence.{mend}"
+    for row in matches:
+        name = replace(bound, term=row["term"], versus=row["versus"], x=row["x"]).name
+        estimate, low, high = row["estimate"], row["ci_low"], row["ci_high"]
+        if low is None or high is None:
+            yield (
+                name,
+                INCONCLUSIVE,
+                estimate,
+                None,
+                None,
+                f"{row['reason'] or 'this metric has no interval'}.",
+            )
+            continue
+        message = f"{estimate:.3f} ({low:.3f} to {high:.3f}); it must be {bound.limits}."
+        # Being measurably worse than the model in use fails, however little the margin allows.
+        worse = bound.analysis == "comparison" and (
+            (high < 0 and bound.max == math.inf) or (low > 0 and bound.min == -math.inf)
+        )
+        if worse or high < bound.min or low > bound.max:
+            yield name, FAIL, estimate, low, high, message + " It is worse than the baseline." * worse
+        elif bound.min <= low and high <= bound.max:
+            yield name, PASS, estimate, low, high, message
+        else:
+            yield (
+                name,
+                INCONCLUSIVE,
+                estimate,
+                low,
+                high,
+                f"{message} {_what_would_settle(bound, row, evidence, room)}",
+            )
+
+
+def _what_would_settle(
+    bound: Bound, row: dict[str, Any], evidence: list[dict[str, Any]], room: int | None
+) -> str:
+    """An interval shrinks with the root of the number of events."""
+    estimate, crossed = (
+        row["estimate"],
+        [limit for limit in (bound.min, bound.max) if row["ci_low"] <= limit <= row["ci_high"]],
+    )
+    edited = ANALYSES[bound.analysis].source == "trials"
+    basis = ("sensitivity", "events") if edited else ("classification", "accuracy")
+    events = max(
+        (
+            other["estimate"] if edited else other["n"]
+            for other in evidence
+            if (other["analysis"], other["metric"]) == basis
+        ),
+        default=row["n"],
+    )
+    growth = max(
+        (
+            ((row["ci_high"] if limit > estimate else row["ci_low"]) - estimate)
+            / (abs(limit - estimate) or 1e-9)
+        )
+        ** 2
+        for limit in crossed
+    )
+    needed = events * max(growth, 1.1)
+    if needed > 1e7:
+        return "It lies so near the bound that no sample would settle it."
+    step = 10 ** max(len(str(int(needed))) - 2, 0)
+    rounded = math.ceil(needed / step) * step
+    text = f"About {rounded:,} {'edited ' * edited}events would settle it"
+    return (
+        f"{text}, but the export holds too few ({room:,} could be sampled)."
+        if room is not None and room < rounded
+        else f"{text}."
+    )

@@ -1,0 +1,250 @@
+"""Writing to the store: stage files, then swap them in together."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TypeVar
+from uuid import uuid4
+
+import polars as pl
+
+from acledbias.errors import InputError, StoreError, listing
+from acledbias.results import conform
+from acledbias.store import journal
+from acledbias.store.folder import Choice, StoreFolder, partition_folder, partition_of, scan_files
+from acledbias.store.schemas import FORMAT_VERSION, tables
+from acledbias.taxonomy import Taxonomy
+
+# A revision rewrites the file that holds it, so files stay small enough for that to be quick.
+_FILE_BYTES = 4_000_000
+_MOST_SMALL_FILES = 24
+# Their rows can depend on other models or countries than the one that they name.
+_SPANNING_ANALYSES = (
+    "comparison",
+    "ambiguity",
+    "disagreements",
+    "sensitivity",
+    "phrases",
+    "clusters",
+    "rationales",
+    "attributions",
+)
+
+_Item = TypeVar("_Item")
+
+
+@dataclass(frozen=True)
+class StagedFile:
+    table: str
+    source: int
+    """Where two rows tie in a merge, the one from the higher source wins."""
+
+
+def _in_parallel(work: Callable[[_Item], object], items: Iterable[_Item]) -> None:
+    with ThreadPoolExecutor(pl.thread_pool_size() + 1) as pool:
+        list(pool.map(work, items))
+
+
+class Transaction:
+    """Changes that become visible together, or not at all. `writing` makes one."""
+
+    def __init__(self, store: StoreFolder, taxonomy: Taxonomy) -> None:
+        self.store, self.taxonomy, self.tables = store, taxonomy, tables(taxonomy)
+        self.staged: dict[str, StagedFile] = {}
+        self.dropped: dict[str, str] = {}
+        self._staging = store.path / journal.STAGING
+
+    @property
+    def changes_anything(self) -> bool:
+        return bool(self.staged or self.dropped)
+
+    def files(self, table: str, **partitions: Choice) -> list[str]:
+        """The stored files that this transaction has not dropped."""
+        return [path for path in self.store.files(table, **partitions) if path not in self.dropped]
+
+    def staged_files(self, table: str) -> list[str]:
+        return [path for path, staged in self.staged.items() if staged.table == table]
+
+    def scan(self, table: str, **partitions: Choice) -> pl.LazyFrame:
+        """The stored rows, without those staged."""
+        return scan_files(self.tables[table], self.files(table, **partitions))
+
+    def add(self, table: str, rows: pl.DataFrame, source: int = 0) -> None:
+        """Stage rows. For a table with a key, call `merge` after the last `add`."""
+        if rows.is_empty():
+            return
+        columns = self.tables[table].partition_by
+        rows = conform(rows, self.tables[table].schema)
+        parts = rows.partition_by(columns, as_dict=True, include_key=False) if columns else {(): rows}
+        paths = [
+            self._reserve(table, list(map(partition_folder, columns, values)), source) for values in parts
+        ]
+        _in_parallel(lambda job: _write(*job), zip(parts.values(), paths, strict=True))
+
+    def drop(self, table: str, **partitions: Choice) -> None:
+        self.dropped |= dict.fromkeys(self.files(table, **partitions), table)
+
+    def remove(
+        self, table: str, unwanted: pl.Expr, *, staged_too: bool = False, **partitions: Choice
+    ) -> pl.DataFrame:
+        """Remove the rows that match, and return them with the `_source` of any that were staged."""
+        own, paths = self.tables[table], self.files(table, **partitions)
+        paths += self.staged_files(table) if staged_too else []
+        hit = scan_files(own, paths, "_path").filter(unwanted).select(pl.col("_path").unique()).collect()
+        rows = scan_files(own, hit["_path"].to_list(), "_path")
+        found = rows.with_columns(_at=pl.int_range(pl.len()).over("_path")).filter(unwanted).collect()
+        sources = {path: staged.source for path, staged in self.staged.items()}
+        source = pl.col("_path").replace_strict(sources, default=None, return_dtype=pl.Int64)
+        self.remove_rows(table, found.select(file="_path", row="_at"))
+        return found.with_columns(_source=source).drop("_path", "_at")
+
+    def remove_rows(self, table: str, places: pl.DataFrame) -> None:
+        """Rewrite each `file`, stored or staged, without its `row`s."""
+        jobs = [
+            (path, rows, self._reserve(table, self._folders(table, path), self._source(path)))
+            for path, rows in places.group_by("file").agg("row").iter_rows()
+        ]
+
+        def rewrite(path: str, rows: list[int], target: str) -> None:
+            whole = _read([path])
+            kept = whole.filter(pl.repeat(True, whole.height, eager=True).scatter(rows, False))
+            if kept.is_empty():
+                del self.staged[target]
+            else:
+                _write(kept, target)
+            if self.staged.pop(path, None):
+                Path(path).unlink()
+            else:
+                self.dropped[path] = table
+
+        _in_parallel(lambda job: rewrite(*job), jobs)
+
+    def compact(self, table: str, at_least: int, **partitions: Choice) -> None:
+        """Join the small files of each partition that has `at_least` of them."""
+        by_folder = defaultdict(list)
+        for path in self.files(table, **partitions):
+            by_folder[path.rpartition(os.sep)[0]].append(path)
+        bundles: list[list[str]] = []
+        for paths in (paths for paths in by_folder.values() if len(paths) >= at_least):
+            found = sorted((Path(path).stat().st_mtime_ns, Path(path).stat().st_size, path) for path in paths)
+            small = [(size, path) for _, size, path in found if size < _FILE_BYTES / 4]
+            room = 0
+            for size, path in small if len(small) >= at_least else []:
+                if size > room:
+                    bundles.append([])
+                    room = _FILE_BYTES
+                bundles[-1].append(path)
+                room -= size
+        jobs = [
+            (paths, self._reserve(table, self._folders(table, paths[0]), 0)) for paths in bundles if paths[1:]
+        ]
+        _in_parallel(lambda job: _write(_read(job[0]), job[1]), jobs)
+        self.dropped |= {path: table for paths, _ in jobs for path in paths}
+
+    def touched(self) -> dict[str, dict[str, set[str]]]:
+        """For each changed table, the values of its partition columns that changed."""
+        changed = {path: staged.table for path, staged in self.staged.items()} | self.dropped
+        touched: dict[str, dict[str, set[str]]] = {table: defaultdict(set) for table in changed.values()}
+        for path, table in changed.items():
+            for column, value in partition_of(path, self.tables[table]).items():
+                touched[table][column].add(value)
+        return touched
+
+    def outdate_results(self, touched: Mapping[str, Mapping[str, set[str]]]) -> None:
+        """Results go in the same commit that changes their inputs, so no reader can see stale ones."""
+        reasons = [pl.col("analysis") == "counts"] if "labels" in touched else []
+        reasons += [
+            pl.all_horizontal(True, *(pl.col(column).is_in(list(values)) for column, values in own.items()))
+            for table, own in touched.items()
+            if self.tables[table].feeds_results and own
+        ]
+        if reasons:
+            self.remove("results", pl.any_horizontal(*reasons, pl.col("analysis").is_in(_SPANNING_ANALYSES)))
+
+    def commit(self) -> None:
+        if not self.changes_anything:
+            return
+        root = self.store.path
+        if not self.store.manifest.exists():
+            manifest = {"format_version": FORMAT_VERSION, "taxonomy": asdict(self.taxonomy)}
+            journal.write_json(self.store.manifest, manifest)
+        with self.store.files_lock() as lock, lock.write_lock():
+            journal.begin(root, self.staged, self.dropped)
+            journal.replay(root)
+        self.staged, self.dropped = {}, {}
+
+    def _source(self, path: str) -> int:
+        return self.staged[path].source if path in self.staged else 0
+
+    def _folders(self, table: str, path: str) -> list[str]:
+        return list(Path(path).parts[-1 - len(self.tables[table].partition_by) : -1])
+
+    def _reserve(self, table: str, folders: list[str], source: int) -> str:
+        folder = self._staging.joinpath(table, *folders)
+        if not folder.is_dir():
+            _check_letter_case(self.store.path / table, folders)
+            folder.mkdir(parents=True)
+        path = f"{folder}{os.sep}{uuid4().hex}.parquet{journal.STAGED_SUFFIX}"
+        self.staged[path] = StagedFile(table, source)
+        return path
+
+
+def _read(paths: list[str]) -> pl.DataFrame:
+    return pl.read_parquet(paths, glob=False, hive_partitioning=False)
+
+
+def _write(rows: pl.DataFrame, path: str) -> None:
+    rows.write_parquet(path, compression_level=1, statistics=False)
+    journal.sync(path)
+
+
+def _check_letter_case(folder: Path, names: list[str]) -> None:
+    """On macOS and Windows, `Gemma` and `gemma` would share a folder and be pooled."""
+    for name in names:
+        siblings = os.listdir(folder) if folder.is_dir() else []  # noqa: PTH208
+        if name not in siblings and name.lower() in map(str.lower, siblings):
+            raise InputError(
+                f"{name} differs only in letter case from a name in the store. Spell them alike."
+            )
+        folder /= name
+
+
+@contextmanager
+def writing(store: StoreFolder, taxonomy: Taxonomy | None = None) -> Iterator[Transaction]:
+    """One writer at a time. The changes are committed if the block ends without an error."""
+    store.check_writable()
+    with store.explaining_failures():
+        store.path.mkdir(parents=True, exist_ok=True)
+        with store.writer_lock():
+            store.recover()
+            journal.clear_staging(store.path)
+            transaction = Transaction(store, _settled_taxonomy(store, taxonomy))
+            try:
+                yield transaction
+                touched = transaction.touched()
+                transaction.outdate_results(touched)
+                transaction.commit()
+                for table, partitions in touched.items():
+                    transaction.compact(table, _MOST_SMALL_FILES, **partitions)
+                transaction.commit()
+            finally:
+                journal.clear_staging(store.path)
+
+
+def _settled_taxonomy(store: StoreFolder, wanted: Taxonomy | None) -> Taxonomy:
+    if not store.manifest.exists():
+        if found := [name for name in store.tables if (store.path / name).exists()]:
+            raise StoreError(
+                f"{store.path} has no store.json, but holds {listing(found)}, which acledbias would write "
+                "into. Choose an empty folder for --store, or restore store.json."
+            )
+    elif wanted is not None and wanted != store.taxonomy:
+        raise InputError(
+            f"This store keeps the taxonomy that it was created with ({store.taxonomy.name}: "
+            f"{listing(store.taxonomy.codes)}). Use another --store for a different one."
+        )
+    return wanted or store.taxonomy

@@ -1,0 +1,1 @@
+"""Tracing an encoder's answers back to the words of the note."""
