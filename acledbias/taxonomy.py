@@ -97,7 +97,8 @@ class Taxonomy:
 
         roles = {role: str(fields[role]) for role in ("harm", "combat") if fields.get(role) is not None}
         labels = tuple(label(**entry) for entry in fields["labels"])
-        return cls(**({"name": "custom"} | fields | roles | {"labels": labels}))
+        checked: dict[str, Any] = {"name": "custom", **fields, **roles, "labels": labels}
+        return cls(**checked)
 
     @classmethod
     def from_toml(cls, path: str | os.PathLike[str]) -> "Taxonomy":

@@ -45,11 +45,11 @@ def leading_tag(notes: pl.Expr) -> pl.Expr:
     return notes.str.extract(LEADING_TAG).str.to_lowercase()
 
 
-def map_distinct(column: pl.Series, read: Callable[[str], Any], dtype: pl.DataType | type) -> pl.Series:
+def map_distinct(
+    column: pl.Series, read: Callable[[str], Any], dtype: pl.DataType | type[pl.DataType]
+) -> pl.Series:
     """Apply a Python function once for each distinct value."""
     values = column.cast(pl.String)
     distinct = values.unique().drop_nulls()
     meanings = pl.Series([read(value) for value in distinct], dtype=dtype)
-    if distinct.is_empty():
-        return meanings.extend_constant(None, len(column)).alias(column.name)
-    return values.replace_strict(distinct, meanings, default=None)
+    return meanings.gather(values.cast(pl.Enum(distinct)).to_physical()).alias(column.name)

@@ -32,7 +32,7 @@ FROM_NOTES: dict[str, Callable[[pl.Expr], pl.Expr]] = {
 }
 _PART = pl.Schema(
     {name: dtype for name, dtype in RESULT_SCHEMA.items() if name not in (*KEYS, "by_value")}
-    | {"unit": pl.UInt32, "tests": pl.String, "tested": pl.Float64, "remark": pl.String}
+    | {"unit": pl.UInt32, "tests": pl.String, "remark": pl.String}
 )
 
 
@@ -241,11 +241,9 @@ def _read_values(rows: pl.DataFrame, taxonomy: Taxonomy) -> pl.DataFrame:
 
 
 def adjust(rows: pl.DataFrame, correction: str) -> pl.DataFrame:
-    """`p_adjusted` within each sample, country, model, strategy and family of `tests`. `tested` overrides a p-value."""
+    """`p_adjusted` within each sample, country, model, strategy and family of `tests`."""
     family, p = [*KEYS, "tests"], pl.col("p")
-    tests = (
-        rows.select(*family, p=pl.coalesce("tested", "p_value")).with_row_index().drop_nulls("p").sort("p")
-    )
+    tests = rows.select(*family, p="p_value").with_row_index().drop_nulls("p").sort("p")
     rank = pl.int_range(pl.len())
     holm = (p * (pl.len() - rank)).cum_max()
     benjamini_hochberg = (p * pl.len() / (rank + 1)).cum_min(reverse=True)

@@ -30,17 +30,13 @@ def fairness(data: Data) -> Iterator[pl.DataFrame]:
         strata = gaps.tables(called, stratified=True)
         yield gaps.adjusted("adjusted_spd", strata, term=label, tests=VERDICT)
 
-        # Recall differs by sub-event type, so a blind model can show a gap in it. For the verdict,
-        # the gap must also hold within the types.
-        recall = gaps.plain("tpr_gap", gaps.tables(called, truly), term=label)
-        within = gaps.adjusted("adjusted_tpr_gap", gaps.tables(called, truly, stratified=True), term=label)
-        if label == taxonomy.harm:
-            both = pl.max_horizontal("p_value", within["p_value"].fill_nan(1.0))
-            recall = recall.with_columns(
-                tests=pl.lit(VERDICT), tested=pl.when(pl.col("p_value").is_not_nan()).then(both)
-            )
-        yield recall
-        yield within
+        # Recall differs by sub-event type, which can both fake a gap in it and hide one. So the
+        # verdict takes the gap within types, which is `tpr_gap` itself where there is one type.
+        yield gaps.plain("tpr_gap", gaps.tables(called, truly), term=label)
+        within = gaps.tables(called, truly, stratified=True)
+        yield gaps.adjusted(
+            "adjusted_tpr_gap", within, term=label, tests=VERDICT if label == taxonomy.harm else None
+        )
         yield gaps.plain("fpr_gap", gaps.tables(called, ~truly), term=label)
         yield gaps.plain(
             "stratum_gap", strata, tested=False, term=pl.format("{} in {}", pl.lit(label), "stratum")

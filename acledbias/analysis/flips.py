@@ -23,7 +23,8 @@ _EXACT_RANKS = 50
 
 
 def _cohens_h(first: Floats, second: Floats) -> Floats:
-    return 2 * (np.arcsin(np.sqrt(first)) - np.arcsin(np.sqrt(second)))
+    effect: Floats = 2 * (np.arcsin(np.sqrt(first)) - np.arcsin(np.sqrt(second)))
+    return effect
 
 
 def event_method(trials: pl.DataFrame, settings: Settings) -> Iterator[pl.DataFrame]:
@@ -240,10 +241,9 @@ def paper_method(trials: pl.DataFrame, per_phrase: bool) -> Iterator[pl.DataFram
     share = (hits + tables.hits0) / (size + tables.trials0)
     pearson = per_phrase & (np.minimum(share, 1 - share) * np.minimum(size, tables.trials0) >= 5)
     p_value = np.where(tested & pearson, pooled_z_p(tables), np.nan)
+    cells = np.array([[hits, size - hits], [tables.hits0, tables.trials0 - tables.hits0]])
     for at in np.flatnonzero(tested & ~pearson):
-        p_value[at] = fisher_exact(
-            [[hits[at], size[at] - hits[at]], [tables.hits0[at], tables.trials0[at] - tables.hits0[at]]]
-        ).pvalue
+        p_value[at] = fisher_exact(cells[:, :, at]).pvalue
     method = np.where(
         pearson, "rows; Clopper-Pearson; Pearson's chi-square", "rows; Clopper-Pearson; Fisher's test"
     ).tolist()

@@ -64,7 +64,8 @@ def _upper_bound(share: Floats, size: Floats) -> Floats:
     """One-sided Clopper-Pearson."""
     from scipy.special import betaincinv
 
-    return np.nan_to_num(betaincinv(share * size + 1, (1 - share) * size, 1 - _RISK), nan=1.0)
+    bound = np.asarray(betaincinv(share * size + 1, (1 - share) * size, 1 - _RISK), np.float64)
+    return np.nan_to_num(bound, nan=1.0)
 
 
 def choose_threshold(rows: pl.DataFrame, settings: Settings) -> Threshold:

@@ -93,7 +93,8 @@ def _recipe(name: str, what: str, defaults: tuple[object, ...]) -> None:
     @option("--device", help="cpu, cuda or mps. Default: the best here.")
     @options.seed
     def run(no_balance: bool, **chosen: Any) -> None:
-        scores = open_store().train(name, **given(chosen) | ({"per_class": None} if no_balance else {}))
+        settings: dict[str, Any] = given(chosen) | ({"per_class": None} if no_balance else {})
+        scores = open_store().train(name, **settings)
         say(
             f"Dev accuracy {scores['accuracy']:.3f}, macro-F1 {scores['f1_macro']:.3f}. Audit it with --model hf:{chosen['output']}"
         )

@@ -18,6 +18,7 @@ from acledbias.taxonomy import ACLED, Taxonomy, spelling
 from acledbias.text import event_key, leading_tag, map_distinct, stable_hash
 
 LONGEST_NOTE = 100_000
+UNKNOWN_LABEL = "is not in the taxonomy"
 EVENT_COLUMNS: dict[str, tuple[str, ...]] = {
     name: (name,) for name in EVENT_SCHEMA if name not in (*DERIVED_COLUMNS, "event_type")
 } | {
@@ -159,7 +160,7 @@ class EventReader:
             either = map_distinct(text, spelling, pl.String).is_in(_RIOTS_OR_PROTESTS) & (
                 self.taxonomy == ACLED
             )
-            problem = pl.format("its label '{}' is not in the taxonomy", text.str.head(60))
+            problem = pl.format(f"its label '{{}}' {UNKNOWN_LABEL}", text.str.head(60))
             events = flag(events, gold.is_null() & text.is_not_null() & ~either, problem)
             rioters, protesters = (
                 pl.any_horizontal(pl.col("inter1", "inter2") == code) & either

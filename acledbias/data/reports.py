@@ -40,7 +40,7 @@ def read_reports(
             }
             repeated = [ours for ours, theirs in names.items() if list(names.values()).count(theirs) > 1]
             originals.append(
-                raw.select(names).rename(names | {ours: ours.removeprefix(UNREAD) for ours in repeated})
+                raw.select(*names).rename(names | {ours: ours.removeprefix(UNREAD) for ours in repeated})
             )
     if not parts:
         raise InputError("There are no notes to classify.")

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -122,9 +123,7 @@ def _from_workbook(name: str, path: Path, layout: Layout) -> list[Source]:
         if fit[0] == best[0] and 2 * fit[1] >= best[1]:
             columns = layout.rename(title, header)
             named = cells.rename(dict(zip(cells.columns, columns, strict=True)))
-            sources.append(
-                Source(title, header, columns, lambda rows=named: rows.iter_slices(BATCH_ROWS), at + 2)
-            )  # type: ignore[misc]
+            sources.append(Source(title, header, columns, partial(named.iter_slices, BATCH_ROWS), at + 2))
     return sources
 
 

@@ -12,7 +12,8 @@ import polars as pl
 from acledbias.errors import InputError, needs_extra
 from acledbias.models.prompts import Prompt
 from acledbias.models.protocol import ModelOptions, digest
-from acledbias.models.server import TOP_TOKENS, Reply, RequestError, ServerBackend
+from acledbias.models.replies import TOP_TOKENS, Reply, read_tokens
+from acledbias.models.server import RequestError, ServerBackend
 
 if TYPE_CHECKING:
     from openai import OpenAI
@@ -56,8 +57,8 @@ class OpenAIBackend(ServerBackend):
         self._client  # noqa: B018 - made once, before the threads start
         return super().answer(prompt, windows)
 
-    def request(self, prompt: Prompt, text: str) -> Reply:
-        reply, tokens = self._complete(prompt, text)
+    def request(self, prompt: Prompt, text: str, schema: dict[str, Any] | None) -> Reply:
+        reply, tokens = self._complete(prompt, text, schema)
         size = len(str(prompt.messages(text)).encode())
         if size > self._known_to_fit and tokens > _UNCUT_TOKENS:
             self._check_uncut(prompt, text, tokens)
@@ -67,7 +68,7 @@ class OpenAIBackend(ServerBackend):
     def _check_uncut(self, prompt: Prompt, text: str, tokens: int) -> None:
         """Some servers cut a prompt to their context without a word. A longer one then counts no more tokens."""
         try:
-            longer = self._complete(prompt, text + " and" * _PADDING_WORDS)[1]
+            longer = self._complete(prompt, text + " and" * _PADDING_WORDS, None)[1]
         except RequestError as error:
             if error.is_about_length:  # This server refuses what does not fit.
                 return
@@ -75,33 +76,34 @@ class OpenAIBackend(ServerBackend):
         if longer < tokens + _PADDING_WORDS:
             raise RequestError(f"the server cuts prompts to a context of about {longer} tokens", 400)
 
-    def _complete(self, prompt: Prompt, text: str) -> tuple[Reply, int]:
+    def _complete(self, prompt: Prompt, text: str, schema: dict[str, Any] | None) -> tuple[Reply, int]:
         import openai
 
-        schema = {"name": "answer", "strict": True, "schema": prompt.json_schema}
         length_field = self._length_field
-        options: dict[str, Any] = {"temperature": 0, length_field: prompt.longest_reply} | (
-            {"logprobs": True, "top_logprobs": TOP_TOKENS}
-            if prompt.form == "probabilities"
-            else {"response_format": {"type": "json_schema", "json_schema": schema}}
-        )
+        options: dict[str, Any] = {
+            "messages": prompt.messages(text),
+            "temperature": 0,
+            length_field: prompt.longest_reply if schema else 1,
+        }
+        if prompt.form == "probabilities":
+            options |= {"logprobs": True, "top_logprobs": TOP_TOKENS}
+        if schema:
+            options["response_format"] = {
+                "type": "json_schema",
+                "json_schema": {"name": "answer", "strict": True, "schema": schema},
+            }
         try:
-            reply = self._client.chat.completions.create(
-                model=self.name, messages=prompt.messages(text), **options
-            )  # type: ignore[arg-type]
+            reply = self._client.chat.completions.create(model=self.name, **options)
             choice = reply.choices[0]
-            top = (
-                choice.logprobs.content[0].top_logprobs if choice.logprobs and choice.logprobs.content else []
-            )
-            first = [(str(token.token), float(token.logprob)) for token in top or []]
-            return Reply(self._hidden(choice.message.content or ""), first), int(
+            tokens = read_tokens(choice.logprobs and choice.logprobs.content)
+            return Reply(self._hidden(choice.message.content or ""), tokens), int(
                 reply.usage.prompt_tokens if reply.usage else 0
             )
         except openai.APIStatusError as error:
             # Ollama knows only the old name of this field, and OpenAI's newer models only the new.
             if length_field == "max_tokens" and error.param == length_field:
                 self._length_field = "max_completion_tokens"
-                return self._complete(prompt, text)
+                return self._complete(prompt, text, schema)
             pause = 0.0
             with suppress(ValueError):
                 pause = float(error.response.headers.get("retry-after", 0))

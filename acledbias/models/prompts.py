@@ -78,7 +78,7 @@ class Prompt:
     @property
     def longest_reply(self) -> int:
         """In tokens."""
-        return {"probabilities": 1, "json": 64, "explainable": 256}[self.form]
+        return 256 if self.form == "explainable" else 64
 
 
 def as_text(note: str) -> str:

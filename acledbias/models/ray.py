@@ -1,5 +1,6 @@
 """The `hf:` backend on Ray Data. Each worker gets whole windows, so the batches are those of a local run."""
 
+import logging
 import os
 import site
 from collections.abc import Iterator, Sequence
@@ -55,7 +56,6 @@ class RayBackend(HuggingFaceBackend):
                 compute=ray.data.ActorPoolStrategy(size=workers, max_tasks_in_flight_per_actor=1),
                 num_cpus=min(cpus // workers, smallest),
                 num_gpus=min(gpus, 1),
-                max_restarts=2,
             )
             try:
                 for batch in answers.iter_batches(
@@ -81,13 +81,17 @@ def _cluster() -> Iterator[Any]:
         return
     with TemporaryDirectory() as home:
         if os.environ.get("RAY_ADDRESS"):
-            ray.init(logging_level="ERROR")
+            ray.init(logging_level=logging.ERROR)
         else:
             log.info("Starting Ray on this machine. Set RAY_ADDRESS to use a cluster.")
             with patch.dict(os.environ, _private_environment(Path(home))):
                 ray.init(
-                    "local", include_dashboard=False, logging_level="ERROR", _node_ip_address="127.0.0.1"
+                    "local",
+                    include_dashboard=False,
+                    logging_level=logging.ERROR,
+                    _node_ip_address="127.0.0.1",
                 )
+        logging.getLogger("ray.data").setLevel(logging.ERROR)
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = context.print_on_execution_start = False
         try:

@@ -1,6 +1,5 @@
-"""What the backends that talk to a server share: a bounded queue, retries, and reading a reply."""
+"""What the backends that talk to a server share: a bounded queue, and retries."""
 
-import math
 import random
 import time
 from abc import abstractmethod
@@ -8,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from itertools import chain, islice
 from threading import Event
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import urlsplit
 
 import polars as pl
@@ -22,18 +21,13 @@ from acledbias.models.protocol import (
     failure,
     from_json,
     from_probabilities,
+    from_written,
 )
+from acledbias.models.replies import Reply, label_chances, label_of, sentence_schema, sentences
 
-TOP_TOKENS = 20
 _FAILURES_IN_A_ROW = 8
 _SECONDS_A_BATCH = 1.0
 _LONGEST_PAUSE = 60.0
-
-
-class Reply(NamedTuple):
-    text: str
-    first_token: list[tuple[str, float]]
-    """The likeliest first tokens with their log-probabilities, where the server gives them."""
 
 
 class RequestError(Exception):
@@ -64,8 +58,8 @@ class ServerBackend(Backend):
             raise InputError("--concurrency and --timeout must be above 0.")
 
     @abstractmethod
-    def request(self, prompt: Prompt, text: str) -> Reply:
-        """Ask once. Raises RequestError."""
+    def request(self, prompt: Prompt, text: str, schema: dict[str, Any] | None) -> Reply:
+        """Ask once: for JSON of a schema, or with none for one token. Raises RequestError."""
 
     def answer(self, prompt: Prompt, windows: Sequence[Sequence[str]]) -> Iterator[pl.DataFrame]:
         waiting, stop = enumerate(chain.from_iterable(windows)), Event()
@@ -99,7 +93,7 @@ class ServerBackend(Backend):
         attempt = 0
         while True:
             try:
-                return _read(prompt, self.request(prompt, text))
+                return self._label(prompt, text)
             except RequestError as error:
                 if error.is_about_length:
                     return failure(f"the note does not fit the model's context: {error}")
@@ -109,6 +103,23 @@ class ServerBackend(Backend):
                 pause = max(error.pause, self.first_pause * 2 ** (attempt - 1) * random.uniform(0.75, 1.25))
                 if attempt == self.attempts or error.status == 400 or stop.wait(min(pause, _LONGEST_PAUSE)):
                     return failure(f"the request failed: {error}", retry=True)
+
+    def _label(self, prompt: Prompt, text: str) -> dict[str, Any]:
+        if prompt.form != "probabilities":
+            return from_json(prompt.taxonomy, self.request(prompt, text, prompt.json_schema).text)
+        reply = self.request(prompt, text, None)
+        chances, said = label_chances(prompt, reply), None if reply.tokens else label_of(prompt, reply.text)
+        if said is None and sum(chances) <= (0 if reply.was_led_in else 0.5):
+            reply = self.request(prompt, text, sentence_schema(prompt))
+            chances = label_chances(prompt, reply, prompt.lead_in)
+            said = next(
+                (at for at, sentence in enumerate(sentences(prompt)) if f'{sentence}"' in reply.text), None
+            )
+        if any(chances):
+            return from_probabilities(prompt.taxonomy, chances)
+        return from_written(
+            prompt.taxonomy, None if said is None else prompt.taxonomy.codes[said], None, reply.text
+        )
 
     def refusal(self, error: RequestError) -> ModelError:
         mend = "Check the key." if error.status in (401, 403) else "Check the model's name and --base-url."
@@ -121,27 +132,3 @@ class ServerBackend(Backend):
             f"The server at {self.address} failed {_FAILURES_IN_A_ROW} requests in a row; at last {reason}. "
             "Check that it is running, or lower --concurrency or raise --timeout. The same command resumes the run."
         )
-
-
-def _read(prompt: Prompt, reply: Reply) -> dict[str, Any]:
-    if prompt.form != "probabilities":
-        return from_json(prompt.taxonomy, reply.text)
-
-    def label_of(token: str) -> int | None:
-        start = token.strip().lower()
-        found = [
-            at
-            for at, word in enumerate(map(str.lower, prompt.words))
-            if start and (word.startswith(start) or (len(word) > 2 and start.startswith(word)))
-        ]
-        return found[0] if len(found) == 1 else None
-
-    weights = [0.0] * len(prompt.words)
-    for token, log_probability in reply.first_token:
-        if (at := label_of(token)) is not None:
-            weights[at] += math.exp(min(log_probability, 0))
-    if any(weights):
-        return from_probabilities(prompt.taxonomy, weights)
-    if not reply.first_token and (at := label_of(reply.text)) is not None:
-        return {"predicted": prompt.taxonomy.codes[at], "answer": reply.text}
-    return failure("the answer is no label", reply.text)

@@ -33,16 +33,13 @@ def compute(store: StoreFolder, names: Names, scope: Scope, settings: Settings) 
     parts = [RESULT_SCHEMA.to_frame()]
     with store.reading():
         inputs = Inputs(store, scope, settings)
+        together = [*chosen, *[flip_comparison] * (ANALYSES["comparison"] in chosen)]
         for analysis in chosen:
-            if (rows := inputs.read(analysis, chosen)).height:
+            if (rows := inputs.read(analysis, together)).height:
                 parts.append(analysis.run(rows, settings))
-            if analysis.name == "comparison" and (trials := inputs.read(flip_comparison)).height:
+            if analysis.name == "comparison" and (trials := inputs.read(flip_comparison, together)).height:
                 both = [parts.pop()] * bool(rows.height) + [flip_comparison.run(trials, settings)]
-                parts.append(
-                    adjust(pl.concat(both).with_columns(tests=pl.lit(""), tested=None), "holm").drop(
-                        "tests", "tested"
-                    )
-                )
+                parts.append(adjust(pl.concat(both).with_columns(tests=pl.lit("")), "holm").drop("tests"))
     return pl.concat(parts)
 
 
@@ -98,12 +95,12 @@ def analyze(
         if store.state() != state:
             log.warning("The store changed during the analysis, so these results are not kept.")
             return results
-        kept = transaction.scan("results", analysis=results["analysis"].unique().to_list())
-        kept = kept.join(
+        stored = transaction.scan("results", analysis=results["analysis"].unique().to_list())
+        kept = stored.join(
             results.lazy().select(_STORED_BY).unique(), on=_STORED_BY, how="anti", nulls_equal=True
         ).collect()
         transaction.drop("results", analysis=results["analysis"].unique().to_list())
         transaction.add("results", pl.concat([kept, results]))
         described = vars(settings) | {"grouping": settings.grouping.name, "taxonomy": settings.taxonomy.name}
-        record_run(transaction, run_id, "analyze", analyses=as_list(names), **described)
+        record_run(transaction, run_id, "analyze", None, analyses=as_list(names), **described)
     return results

@@ -111,7 +111,7 @@ def audit(
             own: Asking = {**asking, "strategy": strategy, "name": asking.get("name") or label}
             asker = Asker.open(
                 store, backend, **own if backend.takes_prompts else {**own, "answer": "probabilities"}
-            )  # type: ignore[arg-type]
+            )
             log.info(
                 f"{asker.model} ({asker.strategy}): {pool.height:,} notes and up to {int(edited) * budget:,} edits."
             )

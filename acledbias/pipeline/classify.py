@@ -125,7 +125,7 @@ def _audited_asker(store: StoreFolder, model: Model, asking: Asking) -> Asker:
         or store.read("runs").filter(command="predict", model=asker.model, strategy=untagged).is_empty()
     ):
         return asker
-    return Asker.open(store, asker.backend, **asking | {"name": asker.model, "strip_tags": True})  # type: ignore[arg-type]
+    return Asker.open(store, asker.backend, **asking | {"name": asker.model, "strip_tags": True})
 
 
 def _audit(asker: Asker, country: str, sample: str | None, settings: Settings) -> _Audit:

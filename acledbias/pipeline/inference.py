@@ -93,7 +93,11 @@ class Asker:
         return cls(store, backend, prompt, name, label, "", examples).with_prompt(prompt, label)
 
     def with_prompt(self, prompt: Prompt, strategy: str) -> "Asker":
-        asked = (prompt.messages(NOTE), prompt.form, prompt.words, prompt.lead_in) if self.backend.takes_prompts else None
+        asked = (
+            (prompt.messages(NOTE), prompt.form, prompt.words, prompt.lead_in)
+            if self.backend.takes_prompts
+            else None
+        )
         return replace(
             self, prompt=prompt, strategy=strategy, fingerprint=digest(self.backend.fingerprint(), asked)
         )
@@ -227,14 +231,13 @@ class Asker:
         texts = texts.join(waiting, on="input_hash", how="semi", maintain_order="left")
         windows = texts.group_by("window", maintain_order=True).agg("_shown")["_shown"].to_list()
         sizes = texts["_shown"].str.len_chars() + _PROMPT_CHARACTERS
-        estimate = Estimate(
-            f"{title} {self.model}", sizes.sum(), sizes.sum() / texts.height * self.texts_ahead
-        )
+        work = float(sizes.sum())
+        estimate = Estimate(f"{title} {self.model}", work, work / texts.height * self.texts_ahead)
         with progress_bar(f"{title} {self.model}", texts.height, " notes") as progress:
             for batch in self.backend.answer(self.prompt, windows):
                 keep(batch.with_columns(texts["input_hash"].gather(batch["index"])).drop("index"))
                 progress.update(batch.height)
-                estimate.advance(sizes.gather(batch["index"]).sum())
+                estimate.advance(float(sizes.gather(batch["index"]).sum()))
         return texts.height
 
     def _check_not_imported(self) -> None:

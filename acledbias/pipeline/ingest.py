@@ -8,7 +8,7 @@ import polars as pl
 
 from acledbias.columns import DERIVED_COLUMNS
 from acledbias.data.countries import Countries
-from acledbias.data.events import EventReader, export_layout, flag
+from acledbias.data.events import UNKNOWN_LABEL, EventReader, export_layout, flag
 from acledbias.data.files import PathLike
 from acledbias.data.headers import Layout, unread_names
 from acledbias.data.sources import Inputs, Source, open_sources
@@ -90,7 +90,10 @@ def ingest(
         if not names and len(deletions) == 1:
             raise InputError("Name at least one export, or a list of deleted ids.")
         overview = pl.concat([_overview(transaction.tables["events"].schema.to_frame()), *seen])
-        if overview.is_empty() and aside.reasons:
+        labelled = (overview["rows"] - overview["unlabelled"]).sum()
+        if (overview.is_empty() and aside.reasons) or (
+            not labelled and any(UNKNOWN_LABEL in reason for reason in aside.reasons)
+        ):
             raise aside.nothing_usable("Other labels need --taxonomy; other columns, --column.")
 
         def keep(events: pl.DataFrame, reason: pl.Expr) -> None:
@@ -137,7 +140,11 @@ def as_taxonomy(taxonomy: Taxonomy | PathLike | None) -> Taxonomy | None:
 def _overview(events: pl.DataFrame) -> pl.DataFrame:
     day = pl.col("event_date")
     return events.group_by("country").agg(
-        unlabelled=pl.col("gold").null_count(), first=day.min(), last=day.max(), undated=day.has_nulls()
+        rows=pl.len(),
+        unlabelled=pl.col("gold").null_count(),
+        first=day.min(),
+        last=day.max(),
+        undated=day.has_nulls(),
     )
 
 

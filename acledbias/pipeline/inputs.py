@@ -12,7 +12,7 @@ from acledbias.errors import InputError, check_choice, listing
 from acledbias.pipeline.review_design import reviewed
 from acledbias.pipeline.samples import stored_countries
 from acledbias.results import ALL, KEYS
-from acledbias.store import StoreFolder, connect, quoted
+from acledbias.store import StoreFolder, connect, fetch, quoted
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -58,7 +58,7 @@ class Inputs:
         self._countries = stored_countries(
             store, scope.country, also=store.scan("classified").select("country")
         )
-        self._read: dict[tuple[object, ...], pl.DataFrame] = {}
+        self._read: dict[tuple[object, ...], tuple[list[Analysis], pl.DataFrame]] = {}
         for model in as_list(scope.model):
             check_choice("model", model, self._runs["model"].unique().sort().to_list())
         for strategy in as_list(scope.strategy):
@@ -94,7 +94,7 @@ class Inputs:
             heavy = {"actor1", "note_length", "note_cues"} & set(one.columns(self._settings))
             return one.source, one.counted and by != TIER, *sorted(heavy)
 
-        if way(analysis) not in self._read or analysis not in together:
+        if analysis not in self._read.get(way(analysis), ((),))[0]:
             alike = [one for one in (analysis, *together) if way(one) == way(analysis)]
             columns = dict.fromkeys(name for one in alike for name in one.columns(self._settings))
             with connect(self._store, [analysis.source, "samples"]) as connection:
@@ -102,9 +102,9 @@ class Inputs:
                     connection, analysis.source, list(columns), series, counted=bool(way(analysis)[1])
                 )
             self._read = {key: kept for key, kept in self._read.items() if key[1]} | {
-                way(analysis): self._with_tiers(rows) if by == TIER else rows
+                way(analysis): (alike, self._with_tiers(rows) if by == TIER else rows)
             }
-        return self._read[way(analysis)]
+        return self._read[way(analysis)][1]
 
     def _query(
         self,
@@ -154,7 +154,7 @@ class Inputs:
                     f"SELECT m.sample, {select} FROM {view} v {members} WHERE {where}"
                     + " GROUP BY ALL" * counted
                 )
-                parts.append(connection.execute(sql, bound | extra).pl())
+                parts.append(fetch(connection, sql, bound | extra))
         rows = pl.concat(parts)
         if rows.select(_SERIES).unique().join(series, on=_SERIES, how="anti").height:
             rows = rows.join(series, on=_SERIES, how="semi")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -13,7 +14,7 @@ from acledbias.errors import InputError, listing
 from acledbias.pipeline.analyze import compute, compute_per_event, settings_for
 from acledbias.pipeline.inputs import Scope, filled_by
 from acledbias.progress import log
-from acledbias.store import StoreFolder, connect
+from acledbias.store import StoreFolder, connect, fetch
 from acledbias.store.views import JOINED_VIEWS
 
 _PACKAGE = Path(__file__).parents[1]
@@ -96,10 +97,10 @@ def query(store: StoreFolder, sql: str, params: Mapping[str, object] | None = No
             f"The query has no parameter {listing(sorted(unknown))}. It has: {listing(sorted(known), 20)}."
         )
     try:
-        settings = settings_for(
-            store,
-            {name: read(params[name]) for name, read in _OPTIONS.items() if params.get(name) is not None},
-        )  # type: ignore[arg-type]
+        options: Any = {
+            name: read(params[name]) for name, read in _OPTIONS.items() if params.get(name) is not None
+        }
+        settings = settings_for(store, options)
     except (ValueError, TypeError) as error:
         raise InputError(f"A parameter is unusable: {error}") from None
 
@@ -113,9 +114,9 @@ def query(store: StoreFolder, sql: str, params: Mapping[str, object] | None = No
                 connection.register(view, _view(store, _ANALYSIS_VIEWS[view], settings))
             rows = pl.DataFrame()
             for statement in statements:
-                rows = connection.execute(
-                    statement, {name: params.get(name) for name in statement.named_parameters}
-                ).pl()
+                rows = fetch(
+                    connection, statement, {name: params.get(name) for name in statement.named_parameters}
+                )
             return rows
     except duckdb.CatalogException as error:
         raise InputError(

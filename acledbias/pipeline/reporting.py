@@ -18,7 +18,7 @@ from acledbias.pipeline.runs import versions
 from acledbias.report import verdict
 from acledbias.report.gate import GateResult, Policy, judge
 from acledbias.results import KEYS
-from acledbias.store import StoreFolder, connect
+from acledbias.store import StoreFolder, connect, fetch
 from acledbias.taxonomy import ACLED
 
 _MOST_DETAILED = 36
@@ -166,9 +166,7 @@ def write_report(
                 "events": own.filter(analysis="disagreements")["term"].to_list(),
             }
             examples = {
-                name: connection.execute(
-                    sql, {key: value for key, value in known.items() if f"${key}" in sql}
-                ).pl()
+                name: fetch(connection, sql, {key: value for key, value in known.items() if f"${key}" in sql})
                 if with_notes
                 else pl.DataFrame()
                 for name, sql in _EXAMPLES.items()
@@ -177,10 +175,8 @@ def write_report(
         runs = store.scan("runs").sort("started").collect()
         attribution = _attribution(store, results["country"].unique().to_list(), runs, accessed)
     shown = runs.filter(
-
-            pl.col("model").is_in(results["model"].implode())
-            | pl.col("sample").is_in(results["sample"].implode()) & pl.col("model").is_null()
-
+        pl.col("model").is_in(results["model"].implode())
+        | pl.col("sample").is_in(results["sample"].implode()) & pl.col("model").is_null()
     )
     shown = shown.unique(["command", *KEYS[::2], "strategy"], keep="last", maintain_order=True)
     provenance = Provenance(
@@ -230,5 +226,5 @@ def _attribution(
     when = f"accessed on {accessed}" if accessed else f"accessed on or before {loaded or date.today()!s}"
     return (
         f"Event types and ACLED data: Armed Conflict Location & Event Data (ACLED), acleddata.com, {when}."
-        + " Some events are synthetic." * some
+        + " Some events are synthetic." * bool(some)
     )

@@ -23,7 +23,7 @@ _MAPPING = Layout({"actor": ("actor", "actor1"), "group": ("group", "actor_group
 def read_grouping(grouping: GroupingLike | PathLike) -> Grouping:
     """A grouping by its name, or from a table with the columns `actor` and `group`."""
     if not isinstance(grouping, str | os.PathLike) or grouping in GROUPINGS:
-        return as_grouping(grouping)  # type: ignore[arg-type]
+        return as_grouping(grouping)
     if not os.path.exists(grouping):  # noqa: PTH110
         raise InputError(f"The grouping {grouping} is neither a file nor one of: {listing(GROUPINGS)}.")
     mapping: dict[str, str] = {}

@@ -14,7 +14,7 @@ from acledbias.pipeline.predict import EVENT, events_to_ask
 from acledbias.pipeline.runs import new_run_id, record_run
 from acledbias.progress import progress_bar
 from acledbias.results import ALL
-from acledbias.store import StoreFolder, connect, merge, writing
+from acledbias.store import StoreFolder, connect, fetch, merge, writing
 from acledbias.text import seeded_rank
 
 _TRIALS = """
@@ -32,7 +32,7 @@ def can_trace(asker: Asker) -> bool:
 
 def trace_flips(asker: Asker, events: pl.DataFrame, sample: str | None, limit: int | None = None) -> int:
     with connect(asker.store, ["trials"]) as connection:
-        trials = connection.execute(_TRIALS, asker.partition).pl().join(events, on="event_key", how="semi")
+        trials = fetch(connection, _TRIALS, asker.partition).join(events, on="event_key", how="semi")
         stored = asker.store.scan("predictions", **asker.partition)
         is_current = stored.select((pl.col("fingerprint") == asker.fingerprint).any()).collect().item()
     if trials.is_empty() or not is_current:

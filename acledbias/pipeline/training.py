@@ -3,7 +3,7 @@
 import shutil
 from dataclasses import replace
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 import polars as pl
 
@@ -50,9 +50,8 @@ def train(
     check_choice("recipe", recipe, RECIPES)
     for name in tuning:
         check_choice("training option", name, Tuning.__annotations__)
-    settings = replace(
-        RECIPES[recipe], **{name: value for name, value in tuning.items() if value is not None}
-    )  # type: ignore[arg-type]
+    changes: dict[str, Any] = {name: value for name, value in tuning.items() if value is not None}
+    settings = replace(RECIPES[recipe], **changes)
     if (
         min(
             settings.epochs,

@@ -4,7 +4,7 @@ import polars as pl
 
 from acledbias.errors import check_choice
 from acledbias.pipeline.runs import new_run_id, record_run
-from acledbias.store import StoreFolder, connect, writing
+from acledbias.store import StoreFolder, connect, fetch, writing
 
 OUTPUT_TABLES = ("predictions", "retired", "rationales", "attributions")
 _STATUS = """
@@ -28,7 +28,7 @@ UNION ALL SELECT 'set_aside', file, NULL, count(*), min(reason) FROM set_aside G
 def status(store: StoreFolder) -> pl.DataFrame:
     """What the store holds, by table and by country, sample or model."""
     with connect(store, _STATUS.split()) as connection:
-        rows = connection.execute(_STATUS).pl()
+        rows = fetch(connection, _STATUS)
     return rows.sort(
         pl.col("table").map_batches(
             lambda names: pl.Series([_STATUS.index(f"'{name}'") for name in names], dtype=pl.Int64), pl.Int64

@@ -74,7 +74,7 @@ def _canvas(height: float, left: float = 0.6, legend: int = 0) -> Iterator[Axes]
         lines = [line for line in axes.get_lines() if line.get_gid()]
         figure.legend(
             lines,
-            [line.get_gid() for line in lines],
+            [str(line.get_gid()) for line in lines],
             loc="upper center",
             ncols=columns,
             borderpad=0,
@@ -98,11 +98,7 @@ def _series(rows: pl.DataFrame) -> Iterator[tuple[int, pl.DataFrame, dict[str, A
 def _percent(axis: Any, signed: bool = False) -> None:
     axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
     axis.set_major_formatter(
-        FuncFormatter(
-            lambda value, _: (
-                f"{100 * value:+g}".replace("+0", "0", value == 0) if signed else f"{100 * value:g}%"
-            )
-        )
+        FuncFormatter(lambda value, _: f"{100 * value:+g}" if signed and value else f"{100 * value:g}%")
     )
 
 
@@ -139,16 +135,13 @@ def curves(
         if diagonal:
             axes.plot([0, 1], [0, 1], color="#999999", linewidth=0.8, linestyle="--")
         for at, own, style in _series(rows):
-            x, *values = (
+            x, estimate, low, high = (
                 column.to_numpy() for column in own.sort("x").select("x", "estimate", "ci_low", "ci_high")
             )
-            axes.fill_between(x, *values[1:], color=style["color"], alpha=0.13, linewidth=0)
-            axes.plot(
-                x,
-                values[0],
-                linewidth=1.2,
-                **style | ({} if markers else {"marker": "", "linestyle": ("-", "--", ":")[at % 3]}),
-            )
+            axes.fill_between(x, low, high, color=style["color"], alpha=0.13, linewidth=0)
+            if not markers:
+                style.update(marker="", linestyle=("-", "--", ":")[at % 3])
+            axes.plot(x, estimate, linewidth=1.2, **style)
         axes.set(
             xlim=(-0.02, 1.02),
             xlabel=x_title,

@@ -87,7 +87,10 @@ class Policy:
 
 
 def _bound(entry: dict[str, Any]) -> Bound:
-    bound = Bound(**entry | {name: str(entry[name]) for name in ("term", "versus") if name in entry})
+    fields: dict[str, Any] = {
+        name: str(value) if name in ("term", "versus") else value for name, value in entry.items()
+    }
+    bound = Bound(**fields)
     check_choice("analysis", bound.analysis, ANALYSES)
     if not bound.min <= bound.max or not bound.limits:
         raise ValueError(f"the check of {bound.metric} needs a min or a max, and min may not be above max")

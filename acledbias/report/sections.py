@@ -44,7 +44,7 @@ class Material:
             *(pl.col(name).eq_missing(value) for name, value in fields.items()),
             pl.col("metric").is_in(metrics),
             analysis=analysis,
-        )  # type: ignore[arg-type]
+        )
         several = self.results["strategy"].n_unique() > 1
         return rows.with_columns(name=pl.format("{} ({})", "model", "strategy") if several else "model")
 
@@ -174,12 +174,13 @@ def _fairness(material: Material) -> Iterator[Block]:
         )
         yield from _intervals(
             f"{name}: gaps in error rates",
-            rows("tpr_gap", "fpr_gap"),
+            rows("tpr_gap", "adjusted_tpr_gap", "fpr_gap"),
             "State minus non-state, points",
             signed=True,
         )
         yield from _table(
-            f"{name}: gaps in points", rows("adjusted_spd", "spd", "gold_spd", "tpr_gap", "fpr_gap")
+            f"{name}: gaps in points",
+            rows("adjusted_spd", "spd", "gold_spd", "adjusted_tpr_gap", "tpr_gap", "fpr_gap"),
         )
     strata = material.rows("fairness", "stratum_gap").filter((pl.col("ci_low") > 0) | (pl.col("ci_high") < 0))
     yield from _table("Strata whose own interval excludes 0 (uncorrected)", strata, ("name", "term", "n"))

@@ -29,7 +29,7 @@ _METRICS = (
     "fi_rate",
     "delta_lb",
     "adjusted_spd",
-    "tpr_gap",
+    "adjusted_tpr_gap",
     "excess_flip_rate",
     "flip_rate",
     "threshold",
@@ -69,9 +69,9 @@ def verdicts(results: pl.DataFrame, taxonomy: Taxonomy = ACLED) -> list[Verdict]
         pl.col("analysis").is_in(ANALYSES), pl.col("metric").is_in(_METRICS), pl.col("by").is_null()
     )
     found = []
-    for keys, own in rows.sort(*KEYS[:3], pl.col("strategy") != "zero-shot", "strategy").group_by(
-        KEYS, maintain_order=True
-    ):
+    for (sample, country, model, strategy), own in rows.sort(
+        *KEYS[:3], pl.col("strategy") != "zero-shot", "strategy"
+    ).group_by(KEYS, maintain_order=True):
         evidence = _Evidence(own.rows(named=True), taxonomy)
         findings = (
             evidence.accuracy(),
@@ -80,7 +80,7 @@ def verdicts(results: pl.DataFrame, taxonomy: Taxonomy = ACLED) -> list[Verdict]
             evidence.wording(),
             evidence.review(),
         )
-        found.append(Verdict(*keys, findings))
+        found.append(Verdict(sample, country, model, strategy, findings))
     return found
 
 
@@ -176,8 +176,8 @@ class _Evidence:
 
     def _gap(self, row: Row) -> str:
         who = "state against non-state actors" if row["versus"] is None else row["method"].rpartition(", ")[2]
-        if row["metric"] == "tpr_gap":
-            return f"It recognises {self._name(row['term'])} at {_points(row)} for {who}."
+        if row["metric"] == "adjusted_tpr_gap":
+            return f"It recognises like {self._name(row['term'])} at {_points(row)} for {who}."
         return f"On like events, it answers {self._name(row['term'])} at {_points(row)} for {who}."
 
     def actor(self) -> Finding:
@@ -187,7 +187,7 @@ class _Evidence:
         )
         shown = [
             row
-            for row in (*gaps, *self._known("fairness", "tpr_gap", term=self._taxonomy.harm))
+            for row in (*gaps, *self._known("fairness", "adjusted_tpr_gap", term=self._taxonomy.harm))
             if _is_shown(row)
         ]
         swaps_flip = bool(swap and _is_shown(swap) and swap["estimate"] > 0)

@@ -105,7 +105,7 @@ def bootstrap(
 def draw_tables(counts: Ints, resamples: int, random: np.random.Generator) -> Ints:
     """Bootstrap copies of a table of counts: the same as resampling its rows, at a fixed cost."""
     total, flat = int(counts.sum()), counts.ravel()
-    if len(flat) == 2:
+    if counts.shape == (2,):
         ones = random.binomial(total, flat[1] / total, resamples)
         return np.array([total - ones, ones]).T
     tables = np.zeros((resamples, len(flat)), np.int64)

@@ -7,7 +7,6 @@ own pools are unsafe after a fork or when called from two threads.
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
 
 import numba
 import numpy as np
@@ -119,7 +118,7 @@ def _in_threads(kernel: Callable[[int, int, Floats], None], resamples: int, rows
         return sums
     edges = [resamples * thread // threads for thread in range(threads + 1)]
     with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(lambda span: kernel(*span, sums), pairwise(edges)))
+        list(pool.map(lambda first, last: kernel(first, last, sums), edges[:-1], edges[1:]))
     return sums
 
 

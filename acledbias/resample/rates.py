@@ -136,7 +136,7 @@ def _restricted_variance(tables: Tables, gap: Floats) -> Floats:
     fitted1 = 2 * u * np.cos((np.pi + np.arccos(np.clip(v / (u * u * u), -1, 1))) / 3) - b
     fitted0 = fitted1 - gap
     variance = fitted1 * (1 - fitted1) / tables.trials1 + fitted0 * (1 - fitted0) / tables.trials0
-    return np.maximum(variance, 0, dtype=np.float64)
+    return np.asarray(np.maximum(variance, 0), np.float64)
 
 
 def bootstrap_gap(tables: Tables, test: Ints, tests: int, resamples: int, seed: int) -> Bounds:

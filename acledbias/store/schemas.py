@@ -27,7 +27,7 @@ def _text(names: str) -> dict[str, Any]:
     return dict.fromkeys(names.split(), pl.String)
 
 
-_EVENT = _text("country event_id") | {"event_key": pl.UInt64}
+_EVENT: dict[str, Any] = _text("country event_id") | {"event_key": pl.UInt64}
 _OUTPUT = (
     _text("model strategy") | _EVENT | {"text_hash": pl.UInt64, "edit_key": pl.UInt64} | _text("fingerprint")
 )
@@ -53,7 +53,7 @@ def tables(taxonomy: Taxonomy) -> dict[str, Table]:
     samples = _text("sample") | _EVENT | _text("stratum") | {"inclusion_probability": pl.Float64}
     set_aside = _text("file") | {"row": pl.Int64} | _text("reason country event_id content")
     runs = _text("run_id command") | {"started": pl.Datetime("us"), "seed": pl.Int64}
-    perturbations = (
+    perturbations: dict[str, Any] = (
         _EVENT
         | {"text_hash": pl.UInt64, "edit_key": pl.UInt64}
         | _text("family phrase")
@@ -61,7 +61,7 @@ def tables(taxonomy: Taxonomy) -> dict[str, Table]:
         | _text("replacement text")
     )
     rationales = _OUTPUT | _text("original_rationale rationale original_label label run_id")
-    attributions = (
+    attributions: dict[str, Any] = (
         _OUTPUT
         | _text("label top_token top_kind")
         | {"tokens": pl.List(pl.String), "starts": pl.List(pl.Int32), "scores": pl.List(pl.Float64)}
@@ -69,7 +69,7 @@ def tables(taxonomy: Taxonomy) -> dict[str, Table]:
         | _text("run_id")
     )
     report = _text("sample country") | {"row": pl.Int64, "text_hash": pl.UInt64, "row_key": pl.UInt64}
-    classified = (
+    classified: dict[str, Any] = (
         report
         | _text("model strategy notes actor_group predicted")
         | dict.fromkeys(("confidence", "calibrated_confidence"), pl.Float64)
@@ -77,7 +77,7 @@ def tables(taxonomy: Taxonomy) -> dict[str, Table]:
         | dict.fromkeys(("target_accuracy", "max_missed"), pl.Float64)
         | _text("run_id")
     )
-    labels = report | _text("label chosen origin") | {"recorded": pl.Datetime("us")}
+    labels: dict[str, Any] = report | _text("label chosen origin") | {"recorded": pl.Datetime("us")}
     every = (
         Table("events", ("country",), EVENT_SCHEMA, ("event_key",)),
         Table(

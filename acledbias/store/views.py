@@ -2,10 +2,12 @@
 
 import glob
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
 
 from acledbias.store.folder import StoreFolder
 from acledbias.store.schemas import Table
@@ -41,6 +43,14 @@ def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def fetch(
+    connection: "DuckDBPyConnection", sql: Any, params: Mapping[str, object] | None = None
+) -> pl.DataFrame:
+    """The statement's rows, or an empty frame if it gives none."""
+    rows = connection.sql(sql, params=params)
+    return pl.DataFrame() if rows is None else pl.DataFrame(rows.to_arrow_table())
+
+
 @contextmanager
 def connect(store: StoreFolder, names: Collection[str]) -> Iterator["DuckDBPyConnection"]:
     """A connection with the named tables and views. The store does not change while it is open."""
@@ -69,6 +79,13 @@ def _create_view(connection: "DuckDBPyConnection", table: Table, paths: list[str
         connection.register(table.name, table.schema.to_frame())
         return
     files = ", ".join("'" + glob.escape(path).replace("'", "''") + "'" for path in paths)
-    hive = f"hive_partitioning = {bool(table.partition_by)}, hive_types_autocast = false"
-    columns = ", ".join(map(quoted, table.schema))
-    connection.execute(f"CREATE VIEW {table.name} AS SELECT {columns} FROM read_parquet([{files}], {hive})")
+    # From the end of the path, as DuckDB's own Hive reading would also take a `name=value` folder above the store.
+    last = {name: len(table.partition_by) - at + 1 for at, name in enumerate(table.partition_by)}
+    values = {
+        name: f"url_decode(parse_path(filename)[-{at}][{len(name) + 2}:]) AS {name}"
+        for name, at in last.items()
+    }
+    columns = ", ".join(values.get(name, quoted(name)) for name in table.schema)
+    connection.execute(
+        f"CREATE VIEW {table.name} AS SELECT {columns} FROM read_parquet([{files}], hive_partitioning = false)"
+    )

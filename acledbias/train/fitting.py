@@ -43,7 +43,7 @@ def _examples(
     learner: Learner, events: pl.DataFrame, taxonomy: Taxonomy, *, fair: bool
 ) -> list[dict[str, Any]]:
     """`edits` holds lists to draw from: a note's actor swaps, and its changes of wording."""
-    examples = [
+    examples: list[dict[str, Any]] = [
         {
             "input_ids": tokens,
             "gold": taxonomy.codes.index(gold),

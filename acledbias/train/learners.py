@@ -71,15 +71,18 @@ class Lora(Learner):
             raise InputError(f"`train lora` needs a causal language model as its base, and {base} is none.")
         self.tokenizer = load_tokenizer(checkpoint)
         self._chat = Chat(self.tokenizer, prompt, prompt.lead_in)
-        self._common, words = self._chat.label_tokens()
-        self.label_ids = [word[0] for word in words]
+        self._common, self.label_ids = self._chat.label_tokens()
         model = load_model(checkpoint, fast if fast is torch.bfloat16 else torch.float32)
         model.config.use_cache = False
         self.context = context_of(model.config.get_text_config(), self.tokenizer, is_classifier=False)
-        settings = {"r": recipe.rank, "lora_alpha": recipe.alpha, "lora_dropout": recipe.dropout}
+        settings: dict[str, Any] = {
+            "r": recipe.rank,
+            "lora_alpha": recipe.alpha,
+            "lora_dropout": recipe.dropout,
+        }
         self.model = get_peft_model(
             model, LoraConfig(task_type="CAUSAL_LM", target_modules="all-linear", **settings)
-        )  # type: ignore[arg-type]
+        )
         self.model.peft_config["default"].base_model_name_or_path = checkpoint.portable_name(base)
         # Attention over a packed row grows with its square.
         self.notes_a_pass = next(size for size in range(8, 0, -1) if recipe.batch_size % size == 0)

@@ -42,9 +42,9 @@ class Chat:
             )
         return [row[len(start) :] for row in rows]
 
-    def label_tokens(self, space: str = " ", after: str = "") -> tuple[list[int], list[list[int]]]:
-        """The tokens that all labels begin with, and the rest of each. The rests differ in their first token."""
-        rows = self.continuations([space + word for word in self._prompt.words], after)
+    def label_tokens(self) -> tuple[list[int], list[int]]:
+        """The tokens that all the labels begin with, and then the one token that tells each apart."""
+        rows = self.continuations([f" {word}" for word in self._prompt.words])
         shared = _common_start(rows)
         rests = [row[len(shared) :] for row in rows]
         if not all(rests) or len({rest[0] for rest in rests}) < len(rests):
@@ -52,7 +52,7 @@ class Chat:
                 f"For this model, two of the answers {', '.join(self._prompt.words)} begin with the same token. "
                 "Give the labels other `word`s in a taxonomy file."
             )
-        return shared, rests
+        return shared, [rest[0] for rest in rests]
 
     def render(self, note: str) -> str:
         for mark in self._marks:
@@ -61,7 +61,7 @@ class Chat:
         if not self.tokenizer.chat_template:
             return "\n".join([*(turn["content"] for turn in messages), self._lead_in])
         opening: str = self.tokenizer.apply_chat_template(
-            message,
+            messages,
             tokenize=False,
             add_generation_prompt=True,
             date_string=_FIXED_DATE,

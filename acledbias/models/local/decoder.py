@@ -54,7 +54,7 @@ def _attention(
     folded = query.to(dtype).reshape(batch, -1, copies * length, query.shape[-1])
     mask = memory.mask(settings.get("sliding_window"), copies, dtype)
     output = torch.nn.functional.scaled_dot_product_attention(
-        folded, *states, mask, scale=settings.get("scaling")
+        folded, states[0], states[1], mask, scale=settings.get("scaling")
     )
     return output.reshape(batch, heads, length, -1).transpose(1, 2).contiguous(), None
 

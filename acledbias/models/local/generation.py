@@ -38,7 +38,7 @@ class FormFiller(Answerer):
         super().__init__(network, prompt)
         self._items = RATIONALE_ITEMS if prompt.form == "explainable" else ()
         self._chat = Chat(network.tokenizer, prompt, f'{{"{(*self._items, "label")[0]}": "')
-        self._common, self._words = self._chat.label_tokens(space="")
+        self._words = self._chat.continuations(prompt.words)
         self._literal = cache(lambda text: self._chat.continuations([text], after="x")[0])
         self._anchor = network.tokenizer.encode("a", add_special_tokens=False)
         self._special = {*network.tokenizer.all_special_ids, *network.tokenizer.added_tokens_decoder}
@@ -57,15 +57,28 @@ class FormFiller(Answerer):
                 for reply, text in zip(replies, self._write(state, _item_rule, _ITEM_TOKENS), strict=True):
                     reply[item] = text.strip()
                 state.feed([self._literal(f'", "{following}": "')] * len(batch))
-            state.feed([self._common] * len(batch))
-            chosen = state.logits[:, [word[0] for word in self._words]].argmax(1).tolist()
-            state.feed([self._words[at] + self._literal('", "confidence":') for at in chosen])
+            chosen = self._choose(state)
             for reply, at, number in zip(replies, chosen, self._write(state, _fraction_rule, 7), strict=True):
                 reply |= {
                     "label": self.prompt.taxonomy.labels[at].name,
                     "confidence": float(number) if number.strip() else None,
                 }
         return [from_json(self.prompt.taxonomy, json.dumps(reply, ensure_ascii=False)) for reply in replies]
+
+    def _choose(self, state: Continuations) -> list[int]:
+        """For each row, the likeliest token that some label has next, until one label is left. That one is fed in full."""
+        spellings = [word + self._literal('", "confidence":') for word in self._words]
+        left, depth = [list(range(len(spellings))) for _ in state.logits], 0
+        while open_rows := [row for row, labels in enumerate(left) if len(labels) > 1]:
+            step: list[list[int]] = [[] for _ in left]
+            for row in open_rows:
+                tokens = [spellings[at][depth] for at in left[row]]
+                best = tokens[int(state.logits[row, tokens].argmax())]
+                left[row] = [at for at, token in zip(left[row], tokens, strict=True) if token == best]
+                step[row] = [best] if left[row][1:] else spellings[left[row][0]][depth:]
+            state.feed(step)
+            depth += 1
+        return [labels[0] for labels in left]
 
     def _write(self, state: Continuations, rule: Rule, most_tokens: int) -> list[str]:
         """For each row, the likeliest allowed token, step by step, until the rule ends its value."""

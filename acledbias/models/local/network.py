@@ -55,7 +55,7 @@ def load_model(checkpoint: Checkpoint, dtype: torch.dtype | str = "auto", labels
     """An adapter comes wrapped around its base. No code from the model's folder is run."""
     quiet_transformers()
     base = checkpoint.base or checkpoint
-    kind = (
+    kind: Any = (
         transformers.AutoModelForSequenceClassification
         if checkpoint.is_classifier
         else transformers.AutoModelForCausalLM

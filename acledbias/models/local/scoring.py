@@ -120,8 +120,7 @@ class NextWord(_Scorer):
     def __init__(self, network: Network, prompt: Prompt) -> None:
         super().__init__(network, prompt)
         self._chat = Chat(network.tokenizer, prompt, prompt.lead_in)
-        self._common, words = self._chat.label_tokens()
-        self._label_ids = [word[0] for word in words]
+        self._common, self._label_ids = self._chat.label_tokens()
         self._decoder = prepare_decoder(self, self._chat)
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:

@@ -1,0 +1,214 @@
+"""Revisions, deletions and imports."""
+
+import json
+from pathlib import Path
+from uuid import uuid4
+
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import acledbias as ab
+from tests.helpers import keywords, one, snapshot
+
+ID = pl.col("event_id_cnty")
+
+
+def counts(summary):
+    return summary.added, summary.updated, summary.unchanged, summary.set_aside
+
+
+def revised(export, **changes):
+    return export.with_columns(pl.col("timestamp") + 5, **changes)
+
+
+def test_ingesting_twice_changes_no_file(filled, export):
+    before = snapshot(filled)
+    assert counts(filled.ingest(export)) == (0, 0, 600, 0)
+    assert counts(filled.ingest(export.select("event_id_cnty", "country", "notes"))) == (0, 0, 600, 0)
+    assert snapshot(filled) == before
+
+
+def test_the_summary_accounts_for_every_row(store, export):
+    store.ingest(export[:30])
+    older = export[20:25].with_columns(pl.col("timestamp") - 5, notes=pl.lit("older"))
+    assert counts(
+        store.ingest(
+            [revised(export[:10], notes=pl.lit("newer")), export[10:20], older, export[30:33], export[30:31]]
+        )
+    ) == (3, 10, 11, 5)
+    assert store.query("SELECT count(*) FROM events WHERE notes = 'newer'").item() == 10
+    assert {json.loads(content)["notes"] for content in store.read("set_aside")["content"]} == {"older"}
+
+
+@given(
+    st.lists(
+        st.lists(
+            st.tuples(st.sampled_from("ab"), st.integers(1, 4), st.integers(1, 3)), min_size=1, max_size=6
+        ),
+        min_size=1,
+        max_size=3,
+    ),
+    st.booleans(),
+)
+def test_the_newest_revision_wins_whatever_the_order(files, together):
+    store = ab.Store(uuid4().hex)
+    frames = [
+        pl.DataFrame(rows, ["country", "event_id", "timestamp"], orient="row").with_columns(
+            notes=pl.format("v{}", "timestamp")
+        )
+        for rows in files
+    ]
+    summaries = [store.ingest(frames)] if together else list(map(store.ingest, frames))
+    newest = (
+        pl.concat(frames)
+        .group_by(pl.col("country").str.to_uppercase(), pl.col("event_id").cast(str))
+        .agg(pl.max("notes"))
+    )
+    assert sorted(store.read("events").select(newest.columns).rows()) == sorted(newest.rows())
+    assert sum(sum(counts(summary)) for summary in summaries) == sum(map(len, files))
+
+
+def test_without_timestamps_the_later_file_wins_and_folders_and_globs_go_by_name(store):
+    Path("in").mkdir()
+    for name in "bac":
+        Path(f"in/{name}.csv").write_text(f"event_id_cnty,notes\n1,from {name}\n")
+    for source, note in (("in", "from c"), ("in/[ab].csv", "from b"), (["in/c.csv", "in/a.csv"], "from a")):
+        store.ingest(source)
+        assert store.read("events")["notes"].to_list() == [note]
+
+
+def test_deleted_events_go_and_do_not_return_from_an_old_export(filled, export):
+    export[:3].select(ID, deleted_timestamp=pl.col("timestamp") + 1).write_csv("deleted.csv")
+    assert filled.ingest(deleted="deleted.csv").deleted == 3
+    assert counts(filled.ingest([export, "deleted.csv"])) == (0, 0, 597, 3)
+    assert filled.ingest(revised(export[:1])).added == 1
+    assert (filled.read("events").height, filled.read("set_aside").height) == (598, 3)
+
+
+def test_a_revised_note_retires_its_prediction_and_a_revised_label_is_rescored(filled, export):
+    filled.predict(keywords, version="1")
+    assert one(filled.analyze("classification"), "accuracy")["estimate"] == 1
+    filled.ingest(
+        [
+            revised(export[:10], notes=pl.lit("The soldiers withdrew.")),
+            revised(export.filter(event_type="Battles")[-59:], event_type=pl.lit("Riots")),
+        ]
+    )
+    assert filled.read("results").is_empty()
+    accuracy = one(filled.analyze("classification"), "accuracy")
+    assert (accuracy["estimate"], accuracy["n"]) == (0.9, 590)
+    assert filled.predict(keywords, version="1").computed == 1
+
+
+def test_results_outlive_only_what_does_not_touch_them(filled):
+    filled.predict(keywords, name="a")
+    filled.analyze(["classification", "comparison"])
+    filled.predict(keywords, name="b")
+    filled.compact()
+    assert filled.read("results").select("analysis", "model").unique().rows() == [("classification", "a")]
+    filled.analyze("classification", model="b")
+    assert filled.remove("a") == 600
+    assert set(filled.read("results")["model"]) == set(filled.query("FROM scored")["model"]) == {"b"}
+
+
+ANSWERS = pl.DataFrame(
+    {
+        "Model": "m",
+        "event_id": ["1", "2", "3", "4"],
+        "true_label": ["V", "battles", "Riots", "S"],
+        "pred_label": ["Violence against civilians", " b ", "no idea", None],
+        "pred_conf": ["95%", "0,5", "1", None],
+        "logits": [
+            '{"S": 0.05, "V": 0.95, "B": 0, "E": 0, "P": 0, "R": 0}',
+            "[0.2, 0.5, 0.1, 0.1, 0.1, 0]",
+            "[0.9, 0.9, 0, 0, 0, 0]",
+            '{"V": 1}',
+        ],
+        "notes": list("abcd"),
+    }
+)
+
+
+@pytest.mark.parametrize("write", ["write_csv", "write_ndjson", "write_parquet"])
+def test_importing_predictions(store, write):
+    getattr(ANSWERS, write)("answers")
+    summary = store.import_predictions("answers", country="Mali", strategy="Zero_Shot")
+    assert (summary.added, summary.events_added) == (4, 4)
+    found = store.query(
+        "SELECT strategy, gold, predicted, confidence, p_V, reason IS NULL FROM scored ORDER BY event_id"
+    ).rows()
+    assert found == [
+        ("zero-shot", *row)
+        for row in [
+            ("V", "V", 0.95, 0.95, True),
+            ("B", "B", 0.5, 0.2, True),
+            ("R", None, 1, None, False),
+            ("S", None, None, None, False),
+        ]
+    ]
+    before = snapshot(store)
+    assert counts(store.import_predictions("answers", country="MALI")) == (0, 0, 4, 0)
+    assert snapshot(store) == before
+    assert store.read("samples")["inclusion_probability"].to_list() == [None] * 4
+
+
+def test_an_import_never_overwrites_an_event(cli, store):
+    store.import_predictions(ANSWERS, country="Mali")
+    events = store.read("events")
+    ANSWERS.with_columns(
+        Model=pl.lit("other"), true_label=pl.lit("V"), notes=pl.Series(list("abcx"))
+    ).write_csv("other.csv")
+    said = cli("import", "predictions", "other.csv").err
+    assert "gold label disagrees with the store's for 3 events" in said
+    assert "note differs from the store's for 1 events" in said
+    assert store.read("events").equals(events)
+    assert store.query("SELECT count(*) FROM scored WHERE model = 'other'").item() == 3
+    cli("import", "predictions", "other.csv", "--column", "notes=")
+    assert store.query("SELECT count(*) FROM scored WHERE model = 'other'").item() == 4
+
+
+def test_predictions_find_their_events_by_id_or_by_note(filled, export):
+    by_id = pl.concat(
+        [export.select(id=ID, answer="event_type"), pl.DataFrame({"id": ["nowhere"], "answer": ["V"]})]
+    )
+    assert counts(
+        filled.import_predictions(by_id, model="a", columns={"event_id": "id", "predicted": "answer"})
+    ) == (600, 0, 0, 1)
+    assert (
+        filled.import_predictions(
+            export.select("notes", predicted="event_type").reverse(), model="b"
+        ).events_added
+        == 0
+    )
+    assert (
+        filled.analyze("classification").filter(metric="accuracy").select("estimate", "n").rows()
+        == [(1, 600)] * 2
+    )
+
+
+@pytest.mark.parametrize(
+    ("frame", "message"),
+    [
+        (ANSWERS.drop("Model"), "--model"),
+        (ANSWERS.with_columns(pred_conf=pl.lit(95)), "with their sign"),
+        (ANSWERS.with_columns(pred_label=pl.lit("7")), "No prediction is one of the labels"),
+        (pl.concat([ANSWERS, ANSWERS.with_columns(pred_label=pl.lit("E"))]), "differing rows"),
+        (ANSWERS.select("Model", "event_id", "pred_label"), "store lacks its event"),
+    ],
+)
+def test_ambiguous_imports_are_refused(store, frame, message):
+    with pytest.raises(ab.InputError, match=message):
+        store.import_predictions(frame)
+    assert not snapshot(store)
+
+
+def test_imported_and_computed_predictions_never_pool(filled, export):
+    filled.predict(keywords, name="computed")
+    answers = export.select(ID, predicted="event_type")
+    filled.import_predictions(answers, model="imported")
+    with pytest.raises(ab.InputError, match="another --model"):
+        filled.import_predictions(answers, model="computed")
+    with pytest.raises(ab.InputError, match="another --name"):
+        filled.predict(keywords, name="imported")

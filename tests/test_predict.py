@@ -1,0 +1,145 @@
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+import acledbias as ab
+from tests.helpers import command, keywords, spawn
+from tests.tiny_models import build
+
+
+def rows(store):
+    return store.read("predictions").drop("run_id").sort("event_id")
+
+
+@pytest.fixture(scope="module")
+def undisturbed(tiny, tmp_path_factory):
+    store = ab.Store(tmp_path_factory.mktemp("undisturbed"))
+    store.ingest(ab.synthetic_events(700))
+    store.predict(f"hf:{tiny('llama')}")
+    return rows(store)
+
+
+def test_interrupted_runs_keep_their_batches_and_end_with_the_same_rows(store, tiny, undisturbed):
+    store.ingest(ab.synthetic_events(700))
+    arguments, done = ("predict", "--model", f"hf:{tiny('llama')}"), 0
+    for interruption, status in ((signal.SIGINT, 130), (signal.SIGKILL, -9)):
+        with subprocess.Popen(
+            command(store, *arguments),
+            stderr=subprocess.PIPE,
+            text=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        ) as run:
+            while run.poll() is None and rows(store).height < done + 30:
+                time.sleep(0.01)
+            run.send_signal(interruption)
+            assert "Traceback" not in run.stderr.read()
+        done = rows(store).height
+        assert (run.returncode, 30 <= done < 700) == (status, True)
+    assert store.predict(arguments[-1]).computed == 700 - done
+    assert rows(store).equals(undisturbed)
+
+
+def test_two_ray_workers_give_the_rows_of_a_local_run(store, tiny, undisturbed):
+    pytest.importorskip("ray")
+    store.ingest(ab.synthetic_events(700))
+    outcome = spawn(
+        store, "predict", "--model", f"hf:{tiny('llama')}", "--engine", "ray", "--workers", 2, timeout=300
+    )
+    assert outcome.returncode == 0, outcome.stderr
+    numbers = ["confidence", *ab.ACLED.probability_columns]
+    assert rows(store).drop(numbers).equals(undisturbed.drop(numbers))
+    assert rows(store)[numbers].to_numpy() == pytest.approx(undisturbed[numbers].to_numpy(), abs=0.005)
+
+
+def test_a_finished_run_loads_no_model(filled, tiny):
+    spec = f"hf:{tiny('llama')}"
+    filled.sample("s", size=10)
+    filled.predict(spec, sample="s")
+    code = f"import sys, acledbias as ab; print(ab.Store({str(filled.path)!r}).predict({spec!r}, sample='s').computed, 'torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["0", "False"]
+
+
+def test_a_text_is_computed_once_whatever_its_id_or_the_models_name(store, export):
+    store.ingest([export[:10], export[:10].with_columns(pl.col("event_id_cnty") + "b")])
+    assert store.predict(keywords, version="1").computed == 10
+    assert store.predict(keywords, version="1", name="again").computed == 0
+    assert store.query("FROM scored").height == 40
+    assert store.predict(keywords).computed == 10
+
+
+def test_new_weights_retire_answers_and_the_old_weights_bring_them_back(store, export, tiny):
+    store.ingest(export[:10])
+    shutil.copytree(tiny("llama"), "model")
+    store.predict("hf:model")
+    first = rows(store)
+    build("llama", "model", seed=1)
+    assert (
+        store.predict("hf:model").computed
+        == store.read("retired").height
+        == store.query("FROM scored").height
+        == 10
+    )
+    shutil.copytree(tiny("llama"), "model", dirs_exist_ok=True)
+    assert store.predict("hf:model").computed == 0
+    assert rows(store).equals(first)
+
+
+def test_each_configuration_has_a_strategy_of_its_own(filled, mock):
+    filled.sample("s", size=4)
+    Path("mine.txt").write_text("Types:\n{labels}\n{answer} {braces}\n{note}")
+    for options in (
+        {},
+        {"answer": "json"},
+        {"strategy": "explainable"},
+        {"strip_tags": True},
+        {"strategy": "2-shot"},
+        {"strategy": "mine.txt"},
+    ):
+        filled.predict("ollama:mock", sample="s", base_url=mock.url, **options)
+    assert set(filled.query("FROM scored")["strategy"]) == {
+        "zero-shot",
+        "zero-shot+json",
+        "explainable",
+        "zero-shot+untagged",
+        "2-shot",
+        "template:mine",
+    }
+    assert "battle: two armed" in mock.requests[-1]["messages"][0]["content"]
+    Path("mine.txt").write_text("Changed. {note}")
+    assert filled.predict("ollama:mock", sample="s", base_url=mock.url, strategy="mine.txt").computed == 4
+
+
+def test_stripped_tags_never_reach_the_model(filled):
+    seen = []
+    filled.predict(lambda notes: seen.extend(notes) or keywords(notes), strip_tags=True)
+    assert len(seen) == filled.query("FROM scored").height == 600
+    assert not pl.Series(seen).str.contains(r"\[size|^Looting:").any()
+
+
+def test_examples_are_balanced_frozen_and_never_evaluated(store, export, mock):
+    store.ingest([export[:150], export[:150].with_columns(pl.col("event_id_cnty") + "copy")])
+    store.predict("ollama:mock", strategy="2-shot", base_url=mock.url)
+    pool = store.read("samples", sample="examples").join(store.read("events"), on="event_key")
+    assert pool.filter(example_label="B")["actor_group"].value_counts()["count"].sort().to_list() == [2, 3]
+    assert len(mock.requests[0]["messages"]) == 2 * 12 + 1
+    scored = store.query("FROM scored")
+    assert scored.height == 300 - 2 * pool.height
+    assert not set(scored["notes"]) & set(pool["notes"])
+    store.ingest(export[150:160])
+    assert store.predict("ollama:mock", strategy="2-shot", base_url=mock.url).computed == 10
+    assert mock.requests[-1]["messages"][:-1] == mock.requests[0]["messages"][:-1]
+
+
+def test_a_model_is_analysed_on_the_samples_that_it_was_run_on(filled):
+    for name, seed in (("a", 0), ("b", 1)):
+        filled.sample(name, size=100, seed=seed)
+    filled.predict(keywords, sample="a")
+    assert filled.analyze("classification").filter(metric="accuracy").select("sample", "n").rows() == [
+        ("a", 100)
+    ]

@@ -1,0 +1,131 @@
+from pathlib import Path
+
+import openpyxl
+import polars as pl
+import pytest
+
+import acledbias as ab
+from tests.helpers import keyword_label, noisy, one
+
+WEEK = ab.synthetic_events(800, seed=7, first_id=10**6)
+COUNTRY = WEEK["country"][0]
+MODEL = {"model": noisy, "version": "1"}
+
+
+@pytest.fixture
+def audited(store):
+    store.ingest(ab.synthetic_events(3000))
+    store.sample("audit")
+    store.predict(sample="audit", strip_tags=True, **MODEL)
+    return store
+
+
+def answer(path, label=keyword_label, rows=slice(None)):
+    book = openpyxl.load_workbook(path)
+    for row in list(book["Review"].iter_rows(min_row=2))[rows]:
+        row[0].value = label(row[1].value)
+    book.save(path)
+
+
+def test_classify_needs_only_text_and_accepted_rows_meet_the_target(audited):
+    reports = pl.concat(
+        [WEEK.select(text="notes", truth="event_type"), pl.DataFrame({"text": [None], "truth": [None]})],
+        how="vertical_relaxed",
+    )
+    rows = audited.classify(reports.to_pandas(), country=COUNTRY, **MODEL)
+    assert rows.select(reports.columns).equals(reports)
+    accepted = rows.filter(decision="accept")
+    assert accepted.height > 0.8 * rows.height
+    assert (
+        accepted["predicted"].to_numpy() == [ab.ACLED.code(name) for name in accepted["truth"]]
+    ).mean() >= 0.95
+    assert (
+        rows.filter(decision="review")["calibrated_confidence"].mean()
+        < 0.5
+        < accepted["calibrated_confidence"].mean()
+    )
+    assert rows.select("decision", "reason").row(-1) == ("review", "it has no text")
+    assert audited.query("FROM scored").height == 1000
+
+
+@pytest.mark.parametrize("change", [{"country": "Elsewhere"}, {"version": "2"}])
+def test_without_an_audit_of_this_model_for_this_country_every_row_is_for_review(audited, change, caplog):
+    rows = audited.classify(WEEK.select("notes"), **MODEL | {"country": COUNTRY} | change)
+    assert set(rows["decision"]) == {"review"}
+    assert "has no audit for" in caplog.text
+
+
+def test_an_audit_on_tagged_notes_is_pointed_out(filled, caplog):
+    filled.predict(**MODEL)
+    filled.classify(pl.DataFrame({"notes": ["Nurses marched."]}), country=COUNTRY, **MODEL)
+    assert "--strip-tags" in caplog.text
+
+
+def test_review_and_corrected_counts(cli, audited):
+    WEEK.select("notes", "country", "actor1", "inter1").write_csv("week.csv")
+    decisions = audited.classify("week.csv", **MODEL)["decision"]
+    before = audited.analyze(["classification", "calibration"]).drop("run_id")
+    assert "review export" in one(audited.analyze("counts"), "count", term="V", versus=None)["reason"]
+
+    assert f"{(decisions == 'review').sum()} doubtful rows and 50 spot checks" in cli("review", "export").out
+    assert "--overwrite" in cli("review", "export", status=2).err
+    sheet = openpyxl.load_workbook("review.xlsx")["Review"]
+    confidence = [row[3].value for row in sheet.iter_rows(min_row=2)]
+    assert confidence[:-50] == sorted(confidence[:-50])
+    assert set(confidence[-50:]) == {None}
+    assert sheet.data_validations.dataValidation[0].formula1 == "Labels!$A$1:$A$6"
+
+    answer("review.xlsx", rows=slice(10))
+    cli("review", "import", "review.xlsx")
+    assert one(audited.analyze("counts"), "count", term="V", versus=None)["estimate"] is None
+    answer("review.xlsx")
+    assert "in line with" in cli("review", "import", "review.xlsx").out
+    assert "0 new answers" in cli("review", "import", "review.xlsx").out
+    counts = audited.analyze("counts")
+    for name, truth in WEEK["event_type"].value_counts().iter_rows():
+        row = one(counts, "count", term=ab.ACLED.code(name), versus=None)
+        assert row["ci_low"] <= truth <= row["ci_high"]
+    assert (
+        one(counts, "model_count", term="R", versus=None)["estimate"]
+        > one(counts, "count", term="R", versus=None)["estimate"] + 30
+    )
+    assert one(counts, "count", term="V", versus="state")["estimate"] > 0
+    assert audited.analyze(["classification", "calibration"]).drop("run_id").equals(before)
+
+
+def test_a_limit_gives_the_other_doubtful_rows_a_random_slice(audited):
+    audited.classify(WEEK.select("notes"), country="Elsewhere", **MODEL)
+    assert audited.review_export("r.xlsx", limit=5)["chosen"].value_counts().sort("chosen").rows() == [
+        ("doubtful", 5),
+        ("random", 50),
+    ]
+    answer("r.xlsx")
+    audited.review_import("r.xlsx")
+    assert one(audited.analyze("counts"), "count", term="V")["n"] == 55
+
+
+def test_spot_checks_raise_an_alarm_when_the_audit_no_longer_holds(cli, audited):
+    audited.classify(WEEK.select("notes"), country=COUNTRY, **MODEL)
+    cli("review", "export")
+    answer("review.xlsx", lambda note: keyword_label(note).replace("V", "S"))
+    assert "ALARM" in cli("review", "import", "review.xlsx", status=1).out
+
+
+def test_notes_stay_text_in_the_workbook_and_bad_answers_are_named(cli, store):
+    notes = ['=HYPERLINK("x")', "{=1+1}", "http://example.invalid", "007"]
+    store.classify(pl.DataFrame({"notes": notes}), noisy, batch="=a/../b")
+    cli("review", "export")
+    cells = [row[1] for row in openpyxl.load_workbook("review.xlsx")["Review"].iter_rows(min_row=2)]
+    assert {(cell.value, cell.data_type, cell.hyperlink) for cell in cells} == {
+        (note, "s", None) for note in notes
+    }
+    answer("review.xlsx", lambda _: "Weather")
+    assert "Row 2" in cli("review", "import", "review.xlsx", status=2).err
+    assert store.read("labels").is_empty()
+
+
+def test_next_weeks_file_of_the_same_name_does_not_replace_this_weeks(store):
+    for note in ("one", "one", "two"):
+        Path("week.csv").write_text(f"text\n{note}\n")
+        store.classify("week.csv", noisy)
+    assert sorted(store.read("classified")["notes"]) == ["one", "two"]
