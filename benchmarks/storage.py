@@ -1,0 +1,90 @@
+"""Three million synthetic events in 200 countries. Every figure is a whole process."""
+
+import shutil
+
+import numpy as np
+import polars as pl
+
+import acledbias as ab
+from benchmarks.common import command, compare, duration, process, report
+
+ROWS, COUNTRIES, MODELS = 3_000_000, 200, 6
+_POLARS = "import polars as pl, sys; pl.scan_csv(sys.argv[1]).sink_parquet(sys.argv[2])"
+_PANDAS = """
+import pandas as pd, sys
+rows = pd.read_csv(sys.argv[1], engine=sys.argv[3]).sort_values("timestamp", kind="stable")
+rows.drop_duplicates(["country", "event_id_cnty"], keep="last").to_parquet(sys.argv[2])
+"""
+_DUCKDB = """
+import duckdb, sys
+duckdb.sql(f'''
+    SELECT model, actor_group, gold, predicted, count(*)
+    FROM '{sys.argv[1]}/predictions/*/*/*.parquet' JOIN '{sys.argv[1]}/events/*/*.parquet' USING ({sys.argv[2]}) GROUP BY ALL
+''').fetchall()
+"""
+
+
+def add_predictions(store, models):
+    """Imported predictions for every event, four in five of them right."""
+    with store.reading():
+        events = store.scan("events").select("country", "event_id", "gold").collect()
+    for model in range(models):
+        random = np.random.default_rng(model)
+        confidence = random.beta(5, 1, events.height)
+        guess = pl.Series(ab.ACLED.codes).gather(random.integers(0, 6, events.height))
+        predicted = events["gold"].zip_with(pl.Series(random.random(events.height) < confidence), guess)
+        store.import_predictions(
+            events.drop("gold").with_columns(predicted=predicted, confidence=confidence),
+            model=f"model-{model}",
+        )
+
+
+def three_million(scratch):
+    export, store = scratch / "export.csv", scratch / "store"
+    made = command(store, "synthetic", export, "--rows", ROWS, "--countries", COUNTRIES)[0]
+    report(
+        "writing 3,000,000 synthetic events",
+        f"{duration(made)}, {export.stat().st_size / 1e9:.2f} GB, limit 60 s",
+        made < 60,
+    )
+
+    def ingest():
+        shutil.rmtree(store, ignore_errors=True)
+        return command(store, "ingest", export)
+
+    bare = min(process("-c", _POLARS, export, scratch / "bare.parquet")[0] for _ in range(2))
+    seconds, memory = min(ingest() for _ in range(2))
+    compare("ingest", seconds, {"bare Polars conversion": bare}, 0.5)
+    peers = {
+        f"pandas ({engine})": process("-c", _PANDAS, export, scratch / "bare.parquet", engine)[0]
+        for engine in ("c", "pyarrow")
+    }
+    compare("ingest", seconds, peers, 2)
+    report("ingest's peak memory", f"{memory:.2f} GB, limit 2", memory < 2)
+
+    week = ab.synthetic_events(10_000, seed=1, countries=COUNTRIES, first_id=ROWS + 1)
+    revised = (
+        pl.scan_csv(export).tail(100_000).collect().sample(1000, seed=0).with_columns(pl.col("timestamp") + 1)
+    )
+    week.write_csv(scratch / "new.csv")
+    pl.concat(
+        [week[:9000].with_columns(pl.col("event_id_cnty") + "b"), revised], how="diagonal_relaxed"
+    ).write_csv(scratch / "mixed.csv")
+    for name, file in (("10,000 new rows", "new.csv"), ("9,000 new rows and 1,000 revisions", "mixed.csv")):
+        compare(
+            f"a week of {name}", command(store, "ingest", scratch / file)[0], {"the full ingest": seconds}, 4
+        )
+
+    add_predictions(ab.Store(store), MODELS)
+    joins = {
+        f"bare DuckDB join on {key}": min(process("-c", _DUCKDB, store, key)[0] for _ in range(2))
+        for key in ("country, event_id", "event_key")
+    }
+    for arguments in (("analyze", "fairness"), ("query", "fairness")):
+        seconds, memory = min(command(store, *arguments) for _ in range(2))
+        for name, peer in joins.items():
+            compare(f"{' '.join(arguments)}, 6 models", seconds, {name: peer}, 0.5)
+        report("its peak memory", f"{memory:.2f} GB, limit 4", memory < 4)
+
+
+PARTS = (three_million,)
