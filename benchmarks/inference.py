@@ -103,11 +103,13 @@ def causal(scratch):
     transformers.logging.set_verbosity_error()
     if not find_ollama():
         raise SystemExit("This benchmark needs ollama. conda-forge has it.")
-    notes, backend = real_notes(200), open_backend(f"hf:{SMOL}")
+    notes, backend = real_notes(768), open_backend(f"hf:{SMOL}")
     with ollama_server() as server:
         server.create("smol", Checkpoint.find(SMOL).folder)
         for strategy, json_target in (("zero-shot", 20), ("3-shot", 50)):
-            seconds, _, prompt = ours(scratch, backend, notes, strategy=strategy)
+            seconds, _, prompt = ours(
+                scratch, backend, notes[: 768 if strategy == "zero-shot" else 256], strategy=strategy
+            )
             peers = {
                 "lm-evaluation-harness": _harness(
                     backend.answerer(prompt)._chat, prompt, notes[: 48 if strategy == "zero-shot" else 8]

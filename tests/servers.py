@@ -27,6 +27,7 @@ class Mock(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url, self.requests, self.headers = f"http://127.0.0.1:{self.server_port}", [], []
+        self.models = ["mock:latest"]
         self.digest, self.script = "one", lambda body: None
         """Given a request: None for a good answer, text for that answer, or (status, raw body)."""
 
@@ -39,7 +40,16 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        self._send(200, json.dumps({"models": [{"model": "mock:latest", "digest": self.server.digest}]}))
+        self._send(
+            200,
+            json.dumps(
+                {
+                    "models": [
+                        {"model": name, "digest": name + self.server.digest} for name in self.server.models
+                    ]
+                }
+            ),
+        )
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))

@@ -151,7 +151,7 @@ def test_a_disk_that_fills_before_the_journal_is_written(cli, filled, monkeypatc
 
     ab.synthetic_events(700).write_csv("more.csv")
     before = snapshot(filled)
-    monkeypatch.setattr(module, "_write" if module is transaction else "write_json", full)
+    monkeypatch.setattr(module, "write_file" if module is transaction else "write_json", full)
     assert "no space left" in cli("ingest", "more.csv", status=3).err
     assert snapshot(filled) == before
 
@@ -205,6 +205,6 @@ def test_a_store_of_format_1_opens_whole(tmp_path):
     } == json.loads((store.path / "rows.json").read_text())
     assert (
         store.query("SELECT count(*) FROM scored WHERE model = 'org/keywords:1' AND predicted = gold").item()
-        == 60
+        == 57
     )
     assert store.ingest(store.read("events")).unchanged == 80

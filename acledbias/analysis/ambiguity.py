@@ -16,8 +16,8 @@ WEIGHTS = {
     "text_cues": 0.20,
 }
 TIERS = ("low", "medium", "high")
-# Results list this many events at most. The SQL views have them all.
-_MOST_SCORES, _MOST_DISAGREEMENTS = 100_000, 100
+# Results list this many events of a sample and country at most. The SQL views have them all.
+_MOST_SCORES, _MOST_DISAGREEMENTS = 1000, 100
 _EVENT = ("unit", "event_id")
 
 
@@ -106,8 +106,8 @@ def ambiguity(data: Data) -> Iterator[pl.DataFrame]:
         yield rate(
             tiers, "tier_share", tiers[tier], tiers["score"], term=tier, reason="no answer has a confidence"
         )
-    listed = events.sort("score", *_EVENT, descending=[True, False, False], nulls_last=True).head(
-        _MOST_SCORES
+    listed = events.sort("score", *_EVENT, descending=[True, False, False], nulls_last=True).filter(
+        pl.int_range(pl.len()).over("unit") < _MOST_SCORES
     )
     listed = listed.with_columns(term="event_id", versus="tier", n="models")
     for metric in ("score", *WEIGHTS):

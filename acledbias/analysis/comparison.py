@@ -46,18 +46,32 @@ def comparison(data: Data) -> Iterator[pl.DataFrame]:
     `term` says whether they differ in model, strategy or country. Models and strategies are compared
     on the events that they share. Needs `event_id`, `gold` and `predicted`.
     """
+    yield from _between_models(data)
+    yield from _between_countries(
+        replace(data, rows=data.rows.with_columns(pl.lit(1, pl.Int64).alias(COUNT)))
+    )
+
+
+def _between_models(data: Data) -> Iterator[pl.DataFrame]:
     if data.settings.grouping.groups[2:]:
         raise InputError("`comparison` needs a grouping with two groups.")
     rows = data.labelled.select("unit", "event_id", "gold", "predicted", GROUP, "sub_event_type", "note_tag")
     pairs = pl.concat([rivals(data.units, "model"), rivals(data.units, "strategy")])
     if pairs.height and rows.height:
         yield from _paired(data, rows, pairs)
-    sizes = data.units.join(rows.group_by("unit").len(), on="unit").group_by("country").agg(pl.max("len"))
-    largest = sizes.sort("len", "country", descending=[True, False]).head(MOST_COUNTRIES)
+
+
+def _between_countries(data: Data) -> Iterator[pl.DataFrame]:
+    sizes = (
+        data.units.join(data.labelled.group_by("unit").agg(size=counted()), on="unit")
+        .group_by("country")
+        .agg(pl.max("size"))
+    )
+    largest = sizes.sort("size", "country", descending=[True, False]).head(MOST_COUNTRIES)
     countries = rivals(data.units.join(largest, on="country", how="semi"), "country")
     if countries.height:
-        yield from _unpaired(data, rows, countries)
-    elif not pairs.height:
+        yield from _unpaired(data, countries)
+    elif not any(rivals(data.units, aspect).height for aspect in ("model", "strategy")):
         yield result(
             data.units,
             "accuracy",
@@ -173,12 +187,9 @@ def _normal(estimate: Floats, error: Floats) -> tuple[Floats, ...]:
     )
 
 
-def _unpaired(data: Data, rows: pl.DataFrame, pairs: pl.DataFrame) -> Iterator[pl.DataFrame]:
-    compared = pl.concat([pairs["unit"], pairs["rival"]]).unique().implode()
-    counts = (
-        rows.filter(pl.col("unit").is_in(compared))
-        .group_by(pl.exclude("event_id"))
-        .agg(pl.len().cast(pl.Int64).alias(COUNT))
+def _unpaired(data: Data, pairs: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    counts = data.labelled.filter(
+        pl.col("unit").is_in(pl.concat([pairs["unit"], pairs["rival"]]).unique().implode())
     )
     right = counts.group_by("unit").agg(hits=counted(pl.col("gold") == pl.col("predicted")), trials=counted())
     parts = [rate(right, "accuracy", right["hits"], right["trials"])]
@@ -282,3 +293,10 @@ def flip_comparison(data: Data) -> Iterator[pl.DataFrame]:
         yield unpaired_difference(
             countries, next(part for part in estimates if part["metric"][0] == "flip_rate")
         )
+
+
+COMPARISONS = (
+    replace(comparison, compute=_between_models),
+    replace(comparison, compute=_between_countries, needs=("gold", "predicted"), counted=True),
+    flip_comparison,
+)

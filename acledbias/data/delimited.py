@@ -14,7 +14,7 @@ from acledbias.data.files import not_text
 from acledbias.data.headers import TITLE_ROWS, UNREAD, Layout
 from acledbias.errors import InputError
 
-BATCH_ROWS = 200_000
+BATCH_ROWS = 125_000
 LONGEST_LINE = 1_000_000
 _SEPARATORS = ",;\t|"
 

@@ -22,7 +22,7 @@ LARGEST_FILE = 32 * 10**9
 LARGEST_IN_MEMORY = 4 * 10**9
 """For JSON documents and unpacked workbooks, which are read whole."""
 LARGEST_EXPANSION = 500
-_BLOCK = 1 << 22
+_BLOCK = 1 << 19
 _SUFFIXES = (".csv", ".tsv", ".xlsx", ".xls", ".json", ".jsonl", ".ndjson", ".parquet", ".zip", ".gz")
 
 
@@ -134,7 +134,10 @@ def _as_utf8(name: str, path: Path, target: Path) -> Path:
         return path
     with path.open("rb") as file:
         # ASCII reads alike in every encoding, so the telling part may come late.
-        sample = next((block for block in iter(lambda: file.read(_BLOCK), b"") if not block.isascii()), b"")
+        block = bytearray(_BLOCK)
+        while (size := file.readinto(block)) and block.isascii():
+            pass
+        sample = bytes(block[:size])
         encoding = _encoding(name, sample)
         if encoding == "utf_8":
             return path

@@ -162,9 +162,12 @@ def _json_records(name: str, path: Path) -> Iterator[dict[str, Any]]:
 
 
 def _tidy(batch: pl.DataFrame) -> pl.DataFrame:
-    # Trimming copies a column, so only those that need it are trimmed.
+    # Trimming copies a column, so only those that show a need are trimmed. Ids, notes, actors, labels
+    # and numbers are read without their spaces in any case.
     text = cs.string()
-    untidy = batch.select((text.str.starts_with(" ") | text.str.ends_with(" ") | text.is_in(_BLANKS)).any())
+    untidy = batch.select(
+        (text.str.ends_with(" ") | text.is_in(_BLANKS)).any() | text.head(1000).str.starts_with(" ").any()
+    )
     names = [column.name for column in untidy if column[0]]
     trimmed = pl.col(names).str.strip_chars()
     return batch.with_columns(pl.when(~trimmed.is_in(_BLANKS)).then(trimmed)) if names else batch

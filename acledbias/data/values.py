@@ -5,7 +5,6 @@ from typing import Any
 import polars as pl
 
 _GROUPED = r"^-?\d{1,3}([,.' ]\d{3})+$"
-_ODD_TEXT = r"[\r\x00\p{M}]|^\s|\s$"
 
 
 def read_numbers(column: pl.Series, dtype: Any) -> pl.Series:
@@ -44,7 +43,12 @@ def read_text(column: pl.Series) -> pl.Series:
     if column.dtype.is_float():
         return column.cast(pl.String).str.strip_suffix(".0")
     column = column.cast(pl.String)
-    odd = column.str.contains(_ODD_TEXT).arg_true()
+    # Each of these tests is ten times faster than one pattern for them all.
+    text = pl.first()
+    plain = (text.str.len_bytes() == text.str.len_chars()) & (
+        text.str.strip_chars().str.len_bytes() == text.str.len_bytes()
+    )
+    odd = column.to_frame().select(~plain | text.str.contains_any(["\r", "\x00"])).to_series().arg_true()
     if odd.is_empty():
         return column
     mended = column.gather(odd).str.replace_all(r"\r+\n?", "\n").str.replace_all("\x00", "")

@@ -6,7 +6,7 @@ import polars as pl
 
 from acledbias.analysis import ANALYSES
 from acledbias.analysis.base import Analysis, Options, Settings, adjust
-from acledbias.analysis.comparison import flip_comparison
+from acledbias.analysis.comparison import COMPARISONS
 from acledbias.errors import InputError, check_choice
 from acledbias.pipeline.inputs import Inputs, Names, Scope, as_list, filled_by
 from acledbias.pipeline.runs import new_run_id, record_run
@@ -30,17 +30,22 @@ def compute(store: StoreFolder, names: Names, scope: Scope, settings: Settings) 
     chosen = [ANALYSES[name] for name in dict.fromkeys(as_list(names) or ANALYSES)]
     if not names:
         chosen = [analysis for analysis in chosen if _suits(analysis, settings)]
-    parts = [RESULT_SCHEMA.to_frame()]
+    found: dict[str, list[pl.DataFrame]] = {analysis.name: [] for analysis in chosen}
+    if "comparison" in found:  # The store reads each part's input in the way that suits it.
+        chosen = [*(analysis for analysis in chosen if analysis.name != "comparison"), *COMPARISONS]
     with store.reading():
         inputs = Inputs(store, scope, settings)
-        together = [*chosen, *[flip_comparison] * (ANALYSES["comparison"] in chosen)]
-        for analysis in chosen:
-            if (rows := inputs.read(analysis, together)).height:
-                parts.append(analysis.run(rows, settings))
-            if analysis.name == "comparison" and (trials := inputs.read(flip_comparison, together)).height:
-                both = [parts.pop()] * bool(rows.height) + [flip_comparison.run(trials, settings)]
-                parts.append(adjust(pl.concat(both).with_columns(tests=pl.lit("")), "holm").drop("tests"))
-    return pl.concat(parts)
+        for way in dict.fromkeys(map(inputs.way, chosen)):
+            alike = [analysis for analysis in chosen if inputs.way(analysis) == way]
+            for rows in (rows for rows in inputs.parts(alike) if rows.height):
+                for analysis in alike:
+                    found[analysis.name].append(analysis.run(rows, settings))
+    if found.get("comparison"):
+        found["comparison"] = [
+            adjust(pl.concat(found["comparison"]).with_columns(tests=pl.lit("")), "holm").drop("tests")
+        ]
+    parts = (pl.concat(own).sort(KEYS, maintain_order=True) for own in found.values() if own)
+    return pl.concat([RESULT_SCHEMA.to_frame(), *parts])
 
 
 def compute_per_event(store: StoreFolder, name: str, scope: Scope) -> pl.DataFrame:

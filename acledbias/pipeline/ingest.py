@@ -1,6 +1,6 @@
 """Merging exports into `events`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import date
 
@@ -74,6 +74,14 @@ def ingest(
         deletions = [transaction.scan("deleted").drop("row_key").collect()]
         deletions += map(_read_deletions, open_sources(deleted, _DELETED))
         names, seen = [], []
+
+        def sound_batches(reader: EventReader) -> Iterator[pl.DataFrame]:
+            for raw, events in reader.batches():
+                sound = aside.sound_rows(reader.source.name, raw, events)
+                seen.append(_overview(sound))
+                progress.update(raw.height)
+                yield sound
+
         with progress_bar("Reading", None, " rows") as progress:
             for source in open_sources(exports, layout):
                 if "deleted_timestamp" in source.columns:
@@ -81,11 +89,7 @@ def ingest(
                     continue
                 names.append(source.name)
                 reader = EventReader(source, transaction.taxonomy, countries, country, dates)
-                for raw, events in reader.batches():
-                    sound = aside.sound_rows(source.name, raw, events)
-                    seen.append(_overview(sound))
-                    transaction.add("events", sound, source=len(names) - 1)
-                    progress.update(raw.height)
+                transaction.add_batches("events", sound_batches(reader), source=len(names) - 1)
                 _report_columns(reader)
         if not names and len(deletions) == 1:
             raise InputError("Name at least one export, or a list of deleted ids.")

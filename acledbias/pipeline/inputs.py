@@ -1,26 +1,25 @@
 """What each analysis reads from the store."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import polars as pl
 
 from acledbias.analysis import ANALYSES
 from acledbias.analysis.base import COUNT, FROM_NOTES, Analysis, Settings
+from acledbias.columns import EVENT_SCHEMA
 from acledbias.errors import InputError, check_choice, listing
 from acledbias.pipeline.review_design import reviewed
 from acledbias.pipeline.samples import stored_countries
 from acledbias.results import ALL, KEYS
-from acledbias.store import StoreFolder, connect, fetch, quoted
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
+from acledbias.store import StoreFolder
+from acledbias.store.joined import EDIT_COLUMNS, IS_CURRENT, Joined, joined_views, stored_name
 
 Names = str | Sequence[str] | None
 TIER = "tier"
 _SERIES = ["sample", "model", "strategy"]
-_IN_SQL = {"note_length": "length(v.notes)", "inclusion_probability": "m.inclusion_probability"}
+_ROWS_IN_MEMORY = 3_000_000
 # The commands whose runs put outputs in each view.
 _FILLED_BY = {
     "scored": ("predict", "import predictions"),
@@ -58,7 +57,6 @@ class Inputs:
         self._countries = stored_countries(
             store, scope.country, also=store.scan("classified").select("country")
         )
-        self._read: dict[tuple[object, ...], tuple[list[Analysis], pl.DataFrame]] = {}
         for model in as_list(scope.model):
             check_choice("model", model, self._runs["model"].unique().sort().to_list())
         for strategy in as_list(scope.strategy):
@@ -80,99 +78,93 @@ class Inputs:
             runs = runs.drop("sample").join(pl.DataFrame({"sample": samples}), how="cross")
         return runs.select(_SERIES).unique()
 
-    def read(self, analysis: Analysis, together: Sequence[Analysis] = ()) -> pl.DataFrame:
-        """One query serves all of `together` that read a view in the same way."""
-        series, by = self.series(analysis.source), self._settings.by
+    def read(self, analysis: Analysis) -> pl.DataFrame:
+        return pl.concat(list(self.parts([analysis])) or [pl.DataFrame()])
+
+    def way(self, analysis: Analysis) -> tuple[object, ...]:
+        """Analyses with the same way share one read. Counting by actor or length, or reading notes, would slow others."""
+        heavy = {"actor1", "note_length", "note_cues"} & set(analysis.columns(self._settings))
+        return analysis.source, analysis.counted and self._settings.by != TIER, *sorted(heavy)
+
+    def parts(self, analyses: Sequence[Analysis]) -> Iterator[pl.DataFrame]:
+        """The input of analyses with one `way`. Where it is large, it comes a few countries at a time."""
+        source, by = analyses[0].source, self._settings.by
+        series = self.series(source)
         if series.is_empty():
-            return pl.DataFrame()
-        if analysis.source == "reviewed":
+            return
+        if source == "reviewed":
             rows = reviewed(self._store).join(series, on=_SERIES, how="semi")
-            return rows.filter(pl.col("country").is_in(self._countries)) if self._countries else rows
-
-        def way(one: Analysis) -> tuple[object, ...]:
-            # Counting by actor or by length, or reading notes, would slow the others down.
-            heavy = {"actor1", "note_length", "note_cues"} & set(one.columns(self._settings))
-            return one.source, one.counted and by != TIER, *sorted(heavy)
-
-        if analysis not in self._read.get(way(analysis), ((),))[0]:
-            alike = [one for one in (analysis, *together) if way(one) == way(analysis)]
-            columns = dict.fromkeys(name for one in alike for name in one.columns(self._settings))
-            with connect(self._store, [analysis.source, "samples"]) as connection:
-                rows = self._query(
-                    connection, analysis.source, list(columns), series, counted=bool(way(analysis)[1])
-                )
-            self._read = {key: kept for key, kept in self._read.items() if key[1]} | {
-                way(analysis): (alike, self._with_tiers(rows) if by == TIER else rows)
-            }
-        return self._read[way(analysis)][1]
-
-    def _query(
-        self,
-        connection: "DuckDBPyConnection",
-        view: str,
-        columns: list[str],
-        series: pl.DataFrame,
-        *,
-        counted: bool,
-    ) -> pl.DataFrame:
-        have, by = connection.table(view).columns, self._settings.by
-        if by and by not in (*have, TIER, "sample", "note_length"):
-            raise InputError(f"There is no column {by!r} to split by. Choices: {listing([TIER, *have], 60)}.")
-        wanted = dict.fromkeys([*KEYS[1:], *columns, *["event_id"] * (by == TIER)])
-        values = {
-            name: _IN_SQL.get(name, f"v.{quoted(name)}") for name in wanted if name in have or name in _IN_SQL
-        }
-        filters = {"model": series["model"], "strategy": series["strategy"], "country": self._countries}
-        bound = {
-            name: list(dict.fromkeys(values))
-            for name, values in filters.items()
-            if values is not None and getattr(self._scope, name)
-        }
-        where = " AND ".join(["true", *(f"v.{name} IN ${name}" for name in bound)])
-        select = ", ".join(
-            [
-                *(f"{value} AS {quoted(name)}" for name, value in values.items()),
-                *[f"count(*) AS {COUNT}"] * counted,
-            ]
-        )
-        if "note_cues" in wanted:
-            select += ", v.event_key"
-
-        parts, named = [], series.filter(pl.col("sample") != ALL)["sample"].unique().to_list()
-        for members, extra in (
-            (
-                f"CROSS JOIN (SELECT '{ALL}' AS sample, 1.0::DOUBLE AS inclusion_probability) m",
-                {} if ALL in series["sample"] else None,
-            ),
-            (
-                "JOIN (FROM samples WHERE sample IN $samples) m USING (event_key)",
-                {"samples": named} if named else None,
-            ),
-        ):
-            if extra is not None:
-                sql = (
-                    f"SELECT m.sample, {select} FROM {view} v {members} WHERE {where}"
-                    + " GROUP BY ALL" * counted
-                )
-                parts.append(fetch(connection, sql, bound | extra))
-        rows = pl.concat(parts)
-        if rows.select(_SERIES).unique().join(series, on=_SERIES, how="anti").height:
-            rows = rows.join(series, on=_SERIES, how="semi")
-        if "note_cues" in wanted:  # Once an event, and not once an answer.
-            notes = (
-                self._store.scan("events")
-                .select("event_key", "notes")
-                .join(rows.lazy().select("event_key"), on="event_key", how="semi")
+            yield rows.filter(pl.col("country").is_in(self._countries)) if self._countries else rows
+            return
+        view = joined_views(self._settings.taxonomy)[source]
+        own = (*view.columns, *EDIT_COLUMNS * bool(view.edit))
+        if by and by not in (choices := (TIER, *KEYS, "note_length", *EVENT_SCHEMA, *own)):
+            raise InputError(
+                f"There is no column {by!r} to split by. Choices: {listing(dict.fromkeys(choices), 60)}."
             )
-            cues = notes.select("event_key", note_cues=FROM_NOTES["note_cues"](pl.col("notes"))).collect()
-            rows = rows.join(cues, on="event_key")
-        return rows
+        needed = (name for analysis in analyses for name in analysis.columns(self._settings))
+        columns = list(dict.fromkeys([*KEYS, *needed, *["event_id"] * (by == TIER)]))
+        members = self._members(series, columns)
+        outputs = self._outputs(view, series, [name for name in columns if name in own])
+        if self.way(analyses[0])[1]:
+            yield _in_series(_counted(members, outputs), series)
+            return
+        sizes = members["country"].value_counts().sort("country")
+        answers = (
+            pl.col("count").cast(pl.Int64)
+            * series.select("model", "strategy").n_unique()
+            * (source == "scored")
+        )
+        for countries in sizes.group_by(answers.cum_sum() // _ROWS_IN_MEMORY, maintain_order=True).agg(
+            "country"
+        )["country"]:
+            chosen = members.filter(pl.col("country").is_in(countries.implode()))
+            rows = (
+                outputs.join(chosen.lazy(), on="event_key")
+                .filter(pl.sql_expr(IS_CURRENT))
+                .drop("made_for")
+                .collect()
+            )
+            yield _in_series(self._with_tiers(rows, countries.to_list()) if by == TIER else rows, series)
 
-    def _with_tiers(self, rows: pl.DataFrame) -> pl.DataFrame:
+    def _members(self, series: pl.DataFrame, columns: list[str]) -> pl.DataFrame:
+        """Each sample's events. What comes from a note is worked out here, once an event and not once an answer."""
+        samples, events = (
+            series["sample"].unique().to_list(),
+            self._store.scan("events", country=self._countries),
+        )
+        drawn = self._store.scan("samples", sample=samples).select(
+            "event_key", "sample", "inclusion_probability"
+        )
+        parts = [events.join(drawn, on="event_key")] * (samples != [ALL])
+        parts += [events.with_columns(sample=pl.lit(ALL), inclusion_probability=1.0)] * (ALL in samples)
+        derived = {
+            name: derive(pl.col("notes")) for name, derive in FROM_NOTES.items() if name not in EVENT_SCHEMA
+        }
+        members = pl.concat(parts).with_columns(**derived, original_text="notes")
+        have = members.collect_schema()
+        return members.select(
+            *dict.fromkeys(["event_key", "text_hash", *(name for name in columns if name in have)])
+        ).collect()
+
+    def _outputs(self, view: Joined, series: pl.DataFrame, columns: list[str]) -> pl.LazyFrame:
+        outputs = self._store.scan(
+            view.table, model=series["model"].to_list(), strategy=series["strategy"].to_list()
+        )
+        outputs = outputs.filter(pl.sql_expr(view.where))
+        if view.edit:
+            edits = self._store.scan("perturbations", country=self._countries).select(
+                "edit_key", *EDIT_COLUMNS
+            )
+            outputs = outputs.join(edits, on="edit_key", how=view.edit)
+        named = (pl.col(stored_name(view, name)).alias(name) for name in columns)
+        return outputs.select("model", "strategy", "event_key", *named, made_for="text_hash")
+
+    def _with_tiers(self, rows: pl.DataFrame, countries: list[str]) -> pl.DataFrame:
         """Ambiguity comes from all models' answers to the unedited notes, whichever are being analysed."""
         taxonomy, ambiguity = self._settings.taxonomy, ANALYSES["ambiguity"]
         everyone = Inputs(
-            self._store, Scope(self._scope.sample, country=self._scope.country), Settings(taxonomy=taxonomy)
+            self._store, Scope(self._scope.sample, country=countries), Settings(taxonomy=taxonomy)
         )
         answers, on = everyone.read(ambiguity), ["sample", "country", "strategy", "event_id"]
         if answers.is_empty():
@@ -180,3 +172,19 @@ class Inputs:
                 "Ambiguity tiers need predictions for the unedited notes. Run `predict` or `import predictions`."
             )
         return rows.join(ambiguity.events(answers, taxonomy=taxonomy).select(*on, TIER), on=on, how="left")
+
+
+def _counted(members: pl.DataFrame, outputs: pl.LazyFrame) -> pl.DataFrame:
+    """Each kind of event becomes one number first, which makes the large join three times faster."""
+    kinds = members.drop("event_key", "text_hash")
+    numbered = members.with_row_index("_kind").select(
+        "event_key", "text_hash", pl.first("_kind").over(kinds.columns)
+    )
+    current = outputs.join(numbered.lazy(), on="event_key").filter(pl.sql_expr(IS_CURRENT))
+    counts = current.drop("event_key", "text_hash", "made_for").group_by(pl.all()).len(COUNT).collect()
+    return counts.hstack(kinds[counts["_kind"]]).drop("_kind")
+
+
+def _in_series(rows: pl.DataFrame, series: pl.DataFrame) -> pl.DataFrame:
+    every_pairing = series.height == math.prod(column.n_unique() for column in series)
+    return rows if every_pairing else rows.join(series, on=_SERIES, how="semi")

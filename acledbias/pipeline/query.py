@@ -15,7 +15,7 @@ from acledbias.pipeline.analyze import compute, compute_per_event, settings_for
 from acledbias.pipeline.inputs import Scope, filled_by
 from acledbias.progress import log
 from acledbias.store import StoreFolder, connect, fetch
-from acledbias.store.views import JOINED_VIEWS
+from acledbias.store.joined import joined_views
 
 _PACKAGE = Path(__file__).parents[1]
 # Parameters with these names also set the options of the analyses' views.
@@ -104,7 +104,7 @@ def query(store: StoreFolder, sql: str, params: Mapping[str, object] | None = No
     except (ValueError, TypeError) as error:
         raise InputError(f"A parameter is unusable: {error}") from None
 
-    views = {*store.tables, *JOINED_VIEWS}
+    views = {*store.tables, *joined_views(store.taxonomy)}
     try:
         with (
             store.reading(),

@@ -3,6 +3,6 @@
 from acledbias.store.folder import StoreFolder
 from acledbias.store.merge import Tally, merge
 from acledbias.store.transaction import Transaction, writing
-from acledbias.store.views import connect, fetch, quoted
+from acledbias.store.views import connect, fetch
 
-__all__ = ["StoreFolder", "Tally", "Transaction", "connect", "fetch", "merge", "quoted", "writing"]
+__all__ = ["StoreFolder", "Tally", "Transaction", "connect", "fetch", "merge", "writing"]

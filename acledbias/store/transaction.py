@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -16,6 +16,7 @@ from acledbias.errors import InputError, StoreError, listing
 from acledbias.results import conform
 from acledbias.store import journal
 from acledbias.store.folder import Choice, StoreFolder, partition_folder, partition_of, scan_files
+from acledbias.store.parquet import gather_files, read_files, write_file
 from acledbias.store.schemas import FORMAT_VERSION, tables
 from acledbias.taxonomy import Taxonomy
 
@@ -75,15 +76,27 @@ class Transaction:
 
     def add(self, table: str, rows: pl.DataFrame, source: int = 0) -> None:
         """Stage rows. For a table with a key, call `merge` after the last `add`."""
-        if rows.is_empty():
-            return
-        columns = self.tables[table].partition_by
-        rows = conform(rows, self.tables[table].schema)
-        parts = rows.partition_by(columns, as_dict=True, include_key=False) if columns else {(): rows}
-        paths = [
-            self._reserve(table, list(map(partition_folder, columns, values)), source) for values in parts
-        ]
-        _in_parallel(lambda job: _write(*job), zip(parts.values(), paths, strict=True))
+        self.add_batches(table, [rows], source)
+
+    def add_batches(self, table: str, batches: Iterable[pl.DataFrame], source: int = 0) -> None:
+        """Stage a stream of rows. Files are written while the next batches are being made."""
+        own = self.tables[table]
+        written: list[Future[None]] = []
+        with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
+            for files in gather_files((conform(batch, own.schema) for batch in batches), own.partition_by):
+                for file in written:
+                    file.result()
+                written = [
+                    pool.submit(
+                        write_file,
+                        rows,
+                        self._reserve(table, list(map(partition_folder, own.partition_by, values)), source),
+                    )
+                    for values, rows in files
+                ]
+                files.clear()
+            for file in written:
+                file.result()
 
     def drop(self, table: str, **partitions: Choice) -> None:
         self.dropped |= dict.fromkeys(self.files(table, **partitions), table)
@@ -110,12 +123,12 @@ class Transaction:
         ]
 
         def rewrite(path: str, rows: list[int], target: str) -> None:
-            whole = _read([path])
+            whole = read_files([path])
             kept = whole.filter(pl.repeat(True, whole.height, eager=True).scatter(rows, False))
             if kept.is_empty():
                 del self.staged[target]
             else:
-                _write(kept, target)
+                write_file(kept.to_arrow(), target)
             if self.staged.pop(path, None):
                 Path(path).unlink()
             else:
@@ -142,7 +155,7 @@ class Transaction:
         jobs = [
             (paths, self._reserve(table, self._folders(table, paths[0]), 0)) for paths in bundles if paths[1:]
         ]
-        _in_parallel(lambda job: _write(_read(job[0]), job[1]), jobs)
+        _in_parallel(lambda job: write_file(read_files(job[0]).to_arrow(), job[1]), jobs)
         self.dropped |= {path: table for paths, _ in jobs for path in paths}
 
     def touched(self) -> dict[str, dict[str, set[str]]]:
@@ -191,15 +204,6 @@ class Transaction:
         path = f"{folder}{os.sep}{uuid4().hex}.parquet{journal.STAGED_SUFFIX}"
         self.staged[path] = StagedFile(table, source)
         return path
-
-
-def _read(paths: list[str]) -> pl.DataFrame:
-    return pl.read_parquet(paths, glob=False, hive_partitioning=False)
-
-
-def _write(rows: pl.DataFrame, path: str) -> None:
-    rows.write_parquet(path, compression_level=1, statistics=False)
-    journal.sync(path)
 
 
 def _check_letter_case(folder: Path, names: list[str]) -> None:

@@ -1,7 +1,6 @@
 """The store as DuckDB sees it."""
 
 import glob
-import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from tempfile import TemporaryDirectory
@@ -10,32 +9,11 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from acledbias.store.folder import StoreFolder
+from acledbias.store.joined import EDIT_COLUMNS, IS_CURRENT, Joined, joined_views, stored_name
 from acledbias.store.schemas import Table
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
-
-# An output counts only while its event's note is the one that it was made for. One imported without
-# any note has no hash, and follows its event.
-_CURRENT = "JOIN events e USING (event_key) WHERE coalesce(o.text_hash = e.text_hash, o.text_hash IS NULL)"
-_EDIT = "x.family, x.phrase, x.keeps_label, o.edit_key, e.notes AS original_text, x.text"
-_WITH_EDIT = "JOIN (SELECT edit_key, family, phrase, keeps_label, text FROM perturbations) x USING (edit_key)"
-JOINED_VIEWS = {
-    "scored": f"""
-        SELECT o.model, o.strategy, e.*, o.predicted, o.confidence, o.confidence_kind, {{probabilities}}, o.reason
-        FROM predictions o {_CURRENT} AND o.edit_key IS NULL""",
-    # A request that never reached the model is no flip.
-    "trials": f"""
-        SELECT o.model, o.strategy, e.*, {_EDIT}, o.original_label, o.original_confidence,
-            o.predicted AS label, o.confidence, o.reason
-        FROM predictions o {_WITH_EDIT} {_CURRENT} AND o.retry IS NULL""",
-    "explained": f"""
-        SELECT o.model, o.strategy, e.*, {_EDIT}, o.original_rationale, o.rationale, o.original_label, o.label
-        FROM rationales o {_WITH_EDIT} {_CURRENT}""",
-    "attributed": f"""
-        SELECT o.* EXCLUDE (country, event_id, event_key, text_hash, edit_key, fingerprint, run_id), e.*, {_EDIT}
-        FROM attributions o LEFT {_WITH_EDIT} {_CURRENT}""",
-}
 
 
 def quoted(name: str) -> str:
@@ -64,14 +42,26 @@ def connect(store: StoreFolder, names: Collection[str]) -> Iterator["DuckDBPyCon
         }
         with duckdb.connect(config=settings) as connection:  # type: ignore[arg-type]
             connection.execute("SET enable_progress_bar = false")
-            views = {name: sql for name, sql in JOINED_VIEWS.items() if name in names}
-            needed = {*names, *re.findall(r"\w+", " ".join(views.values()))}
+            views = {name: view for name, view in joined_views(store.taxonomy).items() if name in names}
+            needed = {
+                *names,
+                *(table for view in views.values() for table in (view.table, "events", "perturbations")),
+            }
             for table in (table for name, table in store.tables.items() if name in needed):
                 _create_view(connection, table, store.files(table.name))
-            probabilities = ", ".join(f"o.{quoted(name)}" for name in store.taxonomy.probability_columns)
-            for name, sql in views.items():
-                connection.execute(f"CREATE VIEW {name} AS {sql.format(probabilities=probabilities)}")
+            for name, view in views.items():
+                connection.execute(f"CREATE VIEW {name} AS {_joined_sql(view)}")
             yield connection
+
+
+def _joined_sql(view: Joined) -> str:
+    columns = [f"o.{quoted(stored_name(view, name))} AS {quoted(name)}" for name in view.columns]
+    edits = ""
+    if view.edit:
+        columns += [*EDIT_COLUMNS, "e.notes AS original_text"]
+        edits = f"{view.edit} JOIN (SELECT edit_key, {', '.join(EDIT_COLUMNS)} FROM perturbations) USING (edit_key)"
+    outputs = f"SELECT * RENAME (text_hash AS made_for) FROM {view.table} WHERE {view.where}"
+    return f"SELECT o.model, o.strategy, e.*, {', '.join(columns)} FROM ({outputs}) o {edits} JOIN events e USING (event_key) WHERE {IS_CURRENT}"
 
 
 def _create_view(connection: "DuckDBPyConnection", table: Table, paths: list[str]) -> None:

@@ -14,6 +14,8 @@ from acledbias.models.protocol import ModelOptions
 
 # Narrower layers, such as a classifier's last, cost nothing in full precision.
 _NARROWEST_FAST_LAYER = 128
+# Up to this many weights, an fp32 copy is kept, which is faster than widening them each time.
+_SMALL_MODEL = 500_000_000
 
 
 def choose_device(asked: str | None) -> torch.device:
@@ -130,13 +132,14 @@ class Network:
     def _split_precision(self) -> None:
         """Matrix products are fast. The residual stream, the norms and the output stay in fp32."""
         self.model.to(self.device)
+        is_large = sum(tensor.numel() for tensor in self.model.parameters()) > _SMALL_MODEL
         head, keep = self.model.get_output_embeddings(), set()
         for layer in self.model.modules():
             if type(layer) is nn.Linear:
                 fast = self.fast_dtype and layer is not head and layer.out_features >= _NARROWEST_FAST_LAYER
                 layer.__class__ = _TwoSpeedLinear
                 layer.fast_weight = layer.weight.data.to(self.fast_dtype) if fast else None  # type: ignore[assignment]
-                keep |= {id(layer.weight)} if fast else set()
+                keep |= {id(layer.weight)} if fast and is_large else set()
         for tensor in (*self.model.parameters(), *self.model.buffers()):
             if tensor.is_floating_point() and id(tensor) not in keep:
                 tensor.data = tensor.data.float()

@@ -25,7 +25,7 @@ PROBES = (
     "The governor and a militia leader signed a truce.",
 )
 # A lead of this many times the typical rounding error is safe. A smaller one is settled in fp32.
-_SAFE_LEAD = 5
+_SAFE_LEAD = 4
 
 
 def _is_out_of_memory(error: BaseException) -> bool:

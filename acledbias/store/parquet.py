@@ -1,0 +1,69 @@
+"""Cutting rows into files, and writing them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import polars as pl
+
+from acledbias.store import journal
+
+ArrowTable = Any
+Partition = tuple[str, ...]
+# An export in date order has a few rows of each country in every batch, and each file has a fixed cost.
+_GATHERED_ROWS = 500_000
+# A revision rewrites the file that holds it.
+_FILE_ROWS = 100_000
+# The columns that analyses group by. For the others, a dictionary costs more to build than it saves.
+_DICTIONARIES = [
+    "gold",
+    "predicted",
+    "actor_group",
+    "sub_event_type",
+    "note_tag",
+    "country",
+    "fingerprint",
+    "run_id",
+]
+
+
+def gather_files(
+    batches: Iterable[pl.DataFrame], columns: Partition
+) -> Iterator[list[tuple[Partition, ArrowTable]]]:
+    """Groups of files to write: each one's partition values, and its rows without them, in their order."""
+    import pyarrow as pa
+
+    held: dict[Partition, list[ArrowTable]] = defaultdict(list)
+
+    def emptied() -> list[tuple[Partition, ArrowTable]]:
+        tables = [(values, pa.concat_tables(held.pop(values))) for values in list(held)]
+        return [
+            (values, rows.slice(start, _FILE_ROWS))
+            for values, rows in tables
+            for start in range(0, len(rows), _FILE_ROWS)
+        ]
+
+    count = 0
+    for batch in (batch for batch in batches if batch.height):
+        places = batch.select(*columns, _at=pl.int_range(pl.len(), dtype=pl.UInt32))
+        groups = places.group_by(columns).agg("_at") if columns else places.select(pl.col("_at").implode())
+        rows, start = batch.drop(columns).rechunk()[groups["_at"].explode()].to_arrow(), 0
+        for *values, size in groups.with_columns(pl.col("_at").list.len()).iter_rows():
+            held[tuple(values)].append(rows.slice(start, size))
+            start += size
+        if (count := count + start) >= _GATHERED_ROWS:
+            count = 0
+            yield emptied()
+    yield emptied()
+
+
+def read_files(paths: list[str]) -> pl.DataFrame:
+    return pl.read_parquet(paths, glob=False, hive_partitioning=False)
+
+
+def write_file(rows: ArrowTable, path: str) -> None:
+    from pyarrow.parquet import write_table
+
+    options = {"compression": "snappy", "write_statistics": False, "store_schema": False}
+    write_table(rows, path, use_dictionary=_DICTIONARIES, **options)
+    journal.sync(path)
