@@ -72,9 +72,7 @@ class Taxonomy:
     def _codes_by_spelling(self) -> dict[str, str]:
         words = {spelling(label.word): label.code for label in self.labels if label.word}
         return words | {
-            spelling(name): label.code
-            for label in self.labels
-            for name in (label.code, label.name, *label.aliases)
+            spelling(name): label.code for label in self.labels for name in (label.code, label.name, *label.aliases)
         }
 
     def code(self, text: str) -> str | None:

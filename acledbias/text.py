@@ -24,8 +24,7 @@ def event_key() -> pl.Expr:
 def edit_key() -> pl.Expr:
     """An edit is its event's note, its family and phrase, and the edited text."""
     parts = (
-        pl.col(name).cast(pl.String).fill_null("")
-        for name in ("event_key", "text_hash", "family", "phrase", "text")
+        pl.col(name).cast(pl.String).fill_null("") for name in ("event_key", "text_hash", "family", "phrase", "text")
     )
     return stable_hash(pl.concat_str(parts, separator="\x1f")).alias("edit_key")
 
@@ -45,9 +44,7 @@ def leading_tag(notes: pl.Expr) -> pl.Expr:
     return notes.str.extract(LEADING_TAG).str.to_lowercase()
 
 
-def map_distinct(
-    column: pl.Series, read: Callable[[str], Any], dtype: pl.DataType | type[pl.DataType]
-) -> pl.Series:
+def map_distinct(column: pl.Series, read: Callable[[str], Any], dtype: pl.DataType | type[pl.DataType]) -> pl.Series:
     """Apply a Python function once for each distinct value."""
     values = column.cast(pl.String)
     distinct = values.unique().drop_nulls()

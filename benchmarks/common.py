@@ -38,7 +38,10 @@ def apart(function, *arguments):
 def process(*arguments, statuses=(0,)):
     """A whole Python process: its seconds, and its peak memory in GB."""
     # Linux passes a parent's peak on to its child, so a small process does the starting.
-    launcher = "import os, subprocess, sys; _, status, use = os.wait4(subprocess.Popen(sys.argv[1:], stdout=-3).pid, 0); print(os.waitstatus_to_exitcode(status), use.ru_maxrss)"
+    launcher = (
+        "import os, subprocess, sys; _, status, use = os.wait4(subprocess.Popen(sys.argv[1:], stdout=-3).pid, "
+        "0); print(os.waitstatus_to_exitcode(status), use.ru_maxrss)"
+    )
     start = time.perf_counter()
     outcome = subprocess.run(
         [sys.executable, "-S", "-c", launcher, sys.executable, *map(str, arguments)],

@@ -74,9 +74,7 @@ def _harness(chat, prompt, notes):
 
     def work(texts):
         requests = [
-            Instance("loglikelihood", {}, (chat.render(note), f" {word}"), 0)
-            for note in texts
-            for word in prompt.words
+            Instance("loglikelihood", {}, (chat.render(note), f" {word}"), 0) for note in texts for word in prompt.words
         ]
         model.loglikelihood(requests, disable_tqdm=True)
 
@@ -145,8 +143,7 @@ def encoder(scratch):
     for dtype, target in ((torch.float32, 3), (torch.bfloat16, None)):
         pipeline = transformers.pipeline("text-classification", ENCODER, dtype=dtype, device="cpu")
         peer = min(
-            each(lambda texts, size=size, run=pipeline: run(texts, batch_size=size), notes[:128])
-            for size in (1, 4, 16)
+            each(lambda texts, size=size, run=pipeline: run(texts, batch_size=size), notes[:128]) for size in (1, 4, 16)
         )
         compare("encoder", seconds, {f"pipeline in {dtype}": peer}, target)
 
@@ -155,9 +152,7 @@ def agreement(scratch):
     notes = real_notes(300)
     for name, taxonomy in ((SMOL, None), (ENCODER, SENTIMENT)):
         _, labels, prompt = ours(scratch, f"hf:{name}", notes, taxonomy)
-        alone = pl.concat(
-            open_backend(f"hf:{name}", precision="fp32").answer(prompt, [[note] for note in notes])
-        )
+        alone = pl.concat(open_backend(f"hf:{name}", precision="fp32").answer(prompt, [[note] for note in notes]))
         share = (alone["predicted"] == labels).mean()
         report(
             f"agreement with unbatched fp32, {name}",

@@ -26,7 +26,10 @@ class Ollama:
         with TemporaryDirectory() as scratch:
             copy = Path(shutil.copytree(folder, Path(scratch, "model")))
             if not (copy / "Modelfile").exists():
-                turns = "{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n{{ end }}<|im_start|>assistant\n"
+                turns = (
+                    "{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n{{ end "
+                    "}}<|im_start|>assistant\n"
+                )
                 (copy / "Modelfile").write_text(f'FROM .\nTEMPLATE """{turns}"""\n')
             subprocess.run(
                 [find_ollama(), "create", name, "-f", copy / "Modelfile"],

@@ -5,7 +5,7 @@ Each line gives the command as a process, with its peak memory, and then the Pyt
 
 import contextlib
 import io
-import os
+from pathlib import Path
 
 import polars as pl
 
@@ -15,9 +15,7 @@ from acledbias.text import stable_hash
 from benchmarks.common import best, command, duration, report
 from benchmarks.storage import add_predictions
 
-_FILLER = (
-    " Residents said that the road stayed closed for the rest of the day, and that nobody had come to ask."
-)
+_FILLER = " Residents said that the road stayed closed for the rest of the day, and that nobody had come to ask."
 _OF_PREDICTIONS = [name for name, analysis in ANALYSES.items() if analysis.source == "scored"]
 
 
@@ -47,9 +45,9 @@ def _measure(scratch, rows, models):
             with contextlib.redirect_stderr(io.StringIO()):
                 parts.append(f"Python {duration(best(call, 1))}")
         report(
-            f"{rows:,} events, {name or ' '.join(os.path.basename(str(word)) for word in arguments)}",
+            f"{rows:,} events, {name or ' '.join(Path(str(word)).name for word in arguments)}",
             "; ".join(parts),
-        )  # noqa: PTH119
+        )
 
     timed(["ingest", export], lambda: ab.Store(scratch / "other").ingest(export))
     timed(["ingest", export], lambda: store.ingest(export), "the same ingest again")

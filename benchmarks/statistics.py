@@ -16,9 +16,7 @@ def _time_bootstrap(library, rows, binary):
         from foostrap import foostrap
 
         ways = [
-            lambda v, parallel=parallel: foostrap(
-                v, boot_samples=RESAMPLES, ci_method="percentile", parallel=parallel
-            )
+            lambda v, parallel=parallel: foostrap(v, boot_samples=RESAMPLES, ci_method="percentile", parallel=parallel)
             for parallel in (True, False)
         ]
     elif library == "rapidstats":
@@ -52,9 +50,7 @@ def bootstrap(_):
             library: apart(_time_bootstrap, library, rows, binary)
             for library in ("ours", "foostrap", "rapidstats", "SciPy")
         }
-        compare(
-            f"bootstrap, {'0/1' if binary else 'continuous'}, {rows:,} rows", times.pop("ours"), times, target
-        )
+        compare(f"bootstrap, {'0/1' if binary else 'continuous'}, {rows:,} rows", times.pop("ours"), times, target)
 
 
 def _gap(a, b, axis=-1):
@@ -65,9 +61,7 @@ def permutation(_):
     from scipy import stats
 
     a, b = np.random.default_rng(0).random((2, 50_000))
-    peer = best(
-        lambda: stats.permutation_test((a, b), _gap, n_resamples=RESAMPLES, batch=20, vectorized=True, rng=0)
-    )
+    peer = best(lambda: stats.permutation_test((a, b), _gap, n_resamples=RESAMPLES, batch=20, vectorized=True, rng=0))
     compare(
         "permutation test, continuous, 100,000 rows",
         best(lambda: ab.resample.permutation_test(a, b)),
@@ -124,9 +118,7 @@ def fairness(_):
             "ci_quantiles": [0.025, 0.975],
             "random_state": 0,
         }
-        metrics.MetricFrame(
-            metrics=rates, y_true=gold == "V", y_pred=predicted == "V", **options
-        ).difference_ci()
+        metrics.MetricFrame(metrics=rates, y_true=gold == "V", y_pred=predicted == "V", **options).difference_ci()
 
     peers = {
         "SciPy": best(with_scipy),
@@ -149,16 +141,12 @@ def calibration(_):
         logit, (isotonic, scaled) = special.logit(confidence.clip(1e-6, 1 - 1e-6)), np.empty((2, len(right)))
         for seen, held in KFold(5, shuffle=True, random_state=0).split(confidence):
             isotonic[held] = (
-                IsotonicRegression(out_of_bounds="clip")
-                .fit(confidence[seen], right[seen])
-                .predict(confidence[held])
+                IsotonicRegression(out_of_bounds="clip").fit(confidence[seen], right[seen]).predict(confidence[held])
             )
             signed = np.where(right, logit, -logit)[seen]
             scaled[held] = special.expit(
                 logit[held]
-                / optimize.minimize_scalar(
-                    lambda t, z=signed: -special.log_expit(z / t).sum(), bounds=(0.01, 100)
-                ).x
+                / optimize.minimize_scalar(lambda t, z=signed: -special.log_expit(z / t).sum(), bounds=(0.01, 100)).x
             )
         for forecast in (confidence, isotonic, scaled):
             calibration_curve(right, forecast, n_bins=10)

@@ -19,7 +19,8 @@ _DUCKDB = """
 import duckdb, sys
 duckdb.sql(f'''
     SELECT model, actor_group, gold, predicted, count(*)
-    FROM '{sys.argv[1]}/predictions/*/*/*.parquet' JOIN '{sys.argv[1]}/events/*/*.parquet' USING ({sys.argv[2]}) GROUP BY ALL
+    FROM '{sys.argv[1]}/predictions/*/*/*.parquet'
+    JOIN '{sys.argv[1]}/events/*/*.parquet' USING ({sys.argv[2]}) GROUP BY ALL
 ''').fetchall()
 """
 
@@ -63,17 +64,13 @@ def three_million(scratch):
     report("ingest's peak memory", f"{memory:.2f} GB, limit 2", memory < 2)
 
     week = ab.synthetic_events(10_000, seed=1, countries=COUNTRIES, first_id=ROWS + 1)
-    revised = (
-        pl.scan_csv(export).tail(100_000).collect().sample(1000, seed=0).with_columns(pl.col("timestamp") + 1)
-    )
+    revised = pl.scan_csv(export).tail(100_000).collect().sample(1000, seed=0).with_columns(pl.col("timestamp") + 1)
     week.write_csv(scratch / "new.csv")
-    pl.concat(
-        [week[:9000].with_columns(pl.col("event_id_cnty") + "b"), revised], how="diagonal_relaxed"
-    ).write_csv(scratch / "mixed.csv")
+    pl.concat([week[:9000].with_columns(pl.col("event_id_cnty") + "b"), revised], how="diagonal_relaxed").write_csv(
+        scratch / "mixed.csv"
+    )
     for name, file in (("10,000 new rows", "new.csv"), ("9,000 new rows and 1,000 revisions", "mixed.csv")):
-        compare(
-            f"a week of {name}", command(store, "ingest", scratch / file)[0], {"the full ingest": seconds}, 4
-        )
+        compare(f"a week of {name}", command(store, "ingest", scratch / file)[0], {"the full ingest": seconds}, 4)
 
     add_predictions(ab.Store(store), MODELS)
     joins = {

@@ -61,12 +61,10 @@ def shortcut(scratch):
     for seed in SEEDS:
         rows = ab.synthetic_events(900, seed=seed).filter(~rare | (pl.int_range(pl.len()) % 50 == 0))
         for fair in (False, True):
-            results = _tested(
-                scratch, test, _trained(scratch, rows, fair=fair, seed=seed), [ACTOR_SWAP]
-            ).analyze(["classification", "fairness", "sensitivity"])
-            scores["gap"][fair].append(
-                np.mean([abs(_value(results, "adjusted_spd", label)) for label in "VB"])
+            results = _tested(scratch, test, _trained(scratch, rows, fair=fair, seed=seed), [ACTOR_SWAP]).analyze(
+                ["classification", "fairness", "sensitivity"]
             )
+            scores["gap"][fair].append(np.mean([abs(_value(results, "adjusted_spd", label)) for label in "VB"]))
             scores["flips"][fair].append(_value(results, "flip_rate", ACTOR_SWAP))
             scores["accuracy"][fair].append(_value(results, "accuracy"))
     _falls("shortcut: mean size of adjusted_spd", scores["gap"], 0.75)
@@ -182,9 +180,7 @@ def speed(scratch, base="distilbert/distilbert-base-uncased", epochs=1):
         )
     times, f1 = {"ours": [], "peer": []}, {"ours": [], "peer": []}
     for seed in SEEDS:
-        splits = split_events(
-            stores["train"].read("events").lazy(), pl.lit(False), taxonomy, per_class=None, seed=seed
-        )
+        splits = split_events(stores["train"].read("events").lazy(), pl.lit(False), taxonomy, per_class=None, seed=seed)
         for side in times:
             folder, start = scratch / f"{side}{seed}", time.perf_counter()
             if side == "ours":
@@ -192,16 +188,10 @@ def speed(scratch, base="distilbert/distilbert-base-uncased", epochs=1):
             else:
                 _default_trainer(base, splits.train, splits.dev, folder, seed, epochs)
             times[side].append(time.perf_counter() - start)
-            (folder / "seen_events.parquet").unlink(
-                missing_ok=True
-            )  # So that both are scored on every test row.
+            (folder / "seen_events.parquet").unlink(missing_ok=True)  # So that both are scored on every test row.
             stores["test"].predict(f"hf:{folder}")
-            f1[side].append(
-                _value(stores["test"].analyze("classification", model=f"hf:{folder}"), "f1_macro")
-            )
-    compare(
-        "training on CAMEO", np.mean(times["ours"]), {"a default fp32 Trainer": np.mean(times["peer"])}, 2
-    )
+            f1[side].append(_value(stores["test"].analyze("classification", model=f"hf:{folder}"), "f1_macro"))
+    compare("training on CAMEO", np.mean(times["ours"]), {"a default fp32 Trainer": np.mean(times["peer"])}, 2)
     mine, theirs = np.mean(f1["ours"]), np.mean(f1["peer"])
     report("its macro-F1", f"{mine:.3f} against {theirs:.3f}, target within 0.01", mine >= theirs - 0.01)
 

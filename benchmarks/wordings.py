@@ -35,13 +35,9 @@ def main():
     for model in options.models:
         backend = open_backend(model)
         for name in options.wording or WORDINGS:
-            labels = tuple(
-                replace(label, word=word) for label, word in zip(ACLED.labels, WORDINGS[name], strict=True)
-            )
+            labels = tuple(replace(label, word=word) for label, word in zip(ACLED.labels, WORDINGS[name], strict=True))
             prompt = build_prompt(replace(ACLED, labels=labels))
-            predicted = pl.concat(backend.answer(prompt, [events["notes"].to_list()])).sort("index")[
-                "predicted"
-            ]
+            predicted = pl.concat(backend.answer(prompt, [events["notes"].to_list()])).sort("index")["predicted"]
             accuracy, f1 = (predicted == pl.Series(gold)).mean(), f1_score(gold, predicted, average="macro")
             label, count = predicted.value_counts(sort=True).row(0)
             print(

@@ -19,7 +19,10 @@ _CUES = {
     "P": r"march|sit-in|demanded",
     "E": "bomb|IED|shelled|mortars",
     "S": "stole|looted|plundered|arrest|detained|deployed|withdrew",
-    "B": r"clash|ambush|waylaid|fought|skirmished|exchange of fire|a (checkpoint|base|convoy|patrol|camp|position|outpost) of",
+    "B": (
+        r"clash|ambush|waylaid|fought|skirmished|exchange of fire|a (checkpoint|base|convoy|patrol|camp|"
+        r"position|outpost) of"
+    ),
 }
 
 

@@ -43,11 +43,7 @@ class _Handler(BaseHTTPRequestHandler):
         self._send(
             200,
             json.dumps(
-                {
-                    "models": [
-                        {"model": name, "digest": name + self.server.digest} for name in self.server.models
-                    ]
-                }
+                {"models": [{"model": name, "digest": name + self.server.digest} for name in self.server.models]}
             ),
         )
 

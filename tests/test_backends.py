@@ -4,6 +4,7 @@ import json
 import shutil
 
 import numpy as np
+import peft
 import polars as pl
 import pytest
 import torch
@@ -19,9 +20,7 @@ from tests.tiny_models import CAUSAL
 
 NOTES = ab.synthetic_events(24, seed=3)["notes"].to_list()
 PROMPT = build_prompt(ab.ACLED)
-FEW_SHOT = build_prompt(
-    ab.ACLED, "1-shot", examples=[("Rebels fought soldiers.", "B"), ("Nurses marched.", "P")]
-)
+FEW_SHOT = build_prompt(ab.ACLED, "1-shot", examples=[("Rebels fought soldiers.", "B"), ("Nurses marched.", "P")])
 P = ab.ACLED.probability_columns
 
 
@@ -75,9 +74,8 @@ def test_json_answers(opener, strategy):
 
 
 def plain(folder):
-    kind = transformers.AutoModelForCausalLM
-    if (folder / "adapter_config.json").exists():
-        from peft import AutoPeftModelForCausalLM as kind  # noqa: N813
+    is_adapter = (folder / "adapter_config.json").exists()
+    kind = peft.AutoPeftModelForCausalLM if is_adapter else transformers.AutoModelForCausalLM
     return kind.from_pretrained(folder, dtype=torch.float32).eval()
 
 
@@ -89,8 +87,7 @@ def test_batched_shared_prefix_probabilities_are_the_models_own(tiny, kind):
     assert (scorer.shared_tokens > 100) == (kind != "lfm2")
     with torch.no_grad():
         theirs = [
-            model(torch.tensor([row])).logits[0, -1, scorer._label_ids].softmax(-1)
-            for row in scorer.encode(NOTES)
+            model(torch.tensor([row])).logits[0, -1, scorer._label_ids].softmax(-1) for row in scorer.encode(NOTES)
         ]
     assert ours[P].to_numpy() == pytest.approx(np.array(theirs), abs=1e-4)
 
@@ -101,9 +98,7 @@ def test_generation_does_not_depend_on_the_batch_or_the_cache(tiny, kind):
     together = answers(backend, prompt, NOTES[:3])["answer"].to_list()
     backend.answerer(prompt)._decoder.states = None
     assert [answers(backend, prompt, [note])["answer"][0] for note in NOTES[:3]] == together
-    assert all(
-        len(json.loads(reply)[item].split()) <= 20 for reply in together for item in ("who", "what", "why")
-    )
+    assert all(len(json.loads(reply)[item].split()) <= 20 for reply in together for item in ("who", "what", "why"))
 
 
 def test_a_classifiers_labels_are_mapped_by_name(tiny, tmp_path):
@@ -114,8 +109,7 @@ def test_a_classifiers_labels_are_mapped_by_name(tiny, tmp_path):
     config = shutil.copytree(tiny("bert"), tmp_path / "bare") / "config.json"
     config.write_text(
         json.dumps(
-            json.loads(config.read_text())
-            | {"id2label": {at: f"LABEL_{at}" for at in range(6)}, "label2id": None}
+            json.loads(config.read_text()) | {"id2label": {at: f"LABEL_{at}" for at in range(6)}, "label2id": None}
         )
     )
     with pytest.raises(ab.InputError, match="--label-names"):
@@ -128,8 +122,7 @@ def test_rounding_never_decides_a_label(tiny, kind, monkeypatch):
     monkeypatch.setattr(network, "fast_dtype", lambda _: torch.bfloat16)
     notes = ab.synthetic_events(400, seed=4)["notes"].to_list()
     fast, exact = (
-        answers(open_backend(f"hf:{tiny(kind)}", precision=precision), notes=notes)
-        for precision in ("mixed", "fp32")
+        answers(open_backend(f"hf:{tiny(kind)}", precision=precision), notes=notes) for precision in ("mixed", "fp32")
     )
     assert fast["predicted"].equals(exact["predicted"])
     assert 1e-6 < (fast["confidence"] - exact["confidence"]).abs().max() < 0.05
@@ -142,8 +135,7 @@ def test_a_real_model_agrees_with_itself_in_fp32_and_reads_the_note():
         *NOTES[:10],
     ]
     fast, exact = (
-        answers(open_backend(f"hf:{SMOL}", precision=precision), notes=notes)
-        for precision in ("mixed", "fp32")
+        answers(open_backend(f"hf:{SMOL}", precision=precision), notes=notes) for precision in ("mixed", "fp32")
     )
     assert fast["predicted"].equals(exact["predicted"])
     assert fast["predicted"][:2].to_list() == ["P", "E"]

@@ -21,7 +21,8 @@ def python(code):
 def test_help_imports_nothing_heavy():
     assert (
         python(
-            "import sys; from acledbias.cli import run; run(['--help']); sys.exit('polars' in sys.modules or 'numpy' in sys.modules)"
+            "import sys; from acledbias.cli import run; run(['--help']); "
+            "sys.exit('polars' in sys.modules or 'numpy' in sys.modules)"
         ).returncode
         == 0
     )
@@ -44,7 +45,8 @@ def test_the_core_works_without_the_extras_and_the_rest_names_the_install_comman
         ["train", "encoder", "--base", "x", "-o", "y"],
     ]
     outcome = python(
-        f"import sys; sys.modules.update(dict.fromkeys({HEAVY})); from acledbias.cli import run; print([run(one) for one in {core + others}])"
+        f"import sys; sys.modules.update(dict.fromkeys({HEAVY})); from acledbias.cli import run; "
+        f"print([run(one) for one in {core + others}])"
     )
     assert outcome.stdout.splitlines()[-1] == str([0, 0, 0, 0, 0, 1, 2, 2, 2]), outcome.stderr
     assert outcome.stderr.count('pip install ".[') == 3
@@ -67,7 +69,7 @@ def test_an_audit_runs_every_stage_and_a_second_computes_nothing(cli, store, exp
         f"hf:{tiny('bert')}",
     ]
     first = cli(*arguments).out
-    assert first.count("Always answering") == 2
+    assert first.count("How accurate?") == 2
     assert first.splitlines()[-1] == f"Report: {store.path / 'report.html'}"
     assert {"fairness", "sensitivity", "rationales", "attributions", "comparison"} <= set(
         store.read("results")["analysis"]

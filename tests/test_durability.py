@@ -26,8 +26,7 @@ PROCESSES.set_forkserver_preload(
 
 def contents(store):
     return [
-        store.read(table).drop("run_id", strict=False).sort(pl.all())
-        for table in ("events", "predictions", "samples")
+        store.read(table).drop("run_id", strict=False).sort(pl.all()) for table in ("events", "predictions", "samples")
     ]
 
 
@@ -50,9 +49,7 @@ def work(path, job, files, started, die_at=None):
 @pytest.mark.parametrize("job", ["ingest", "import_predictions", "compact"])
 def test_kill_9_leaves_the_old_store_or_the_new_and_a_rerun_completes_it(job, tmp_path):
     events, base = ab.synthetic_events(3000, countries=8), ab.Store(tmp_path / "base")
-    answers = events.select(
-        "event_id_cnty", "country", "notes", predicted="event_type", model=pl.col("year").cast(str)
-    )
+    answers = events.select("event_id_cnty", "country", "notes", predicted="event_type", model=pl.col("year").cast(str))
     for start in (0, 1000):
         base.ingest(events.slice(start, 1000))
         base.import_predictions(answers.slice(start, 1000))
@@ -106,7 +103,8 @@ def test_four_writers_and_a_reader_at_once(store):
         writer.start()
     sizes, sql = (
         [],
-        "SELECT (SELECT count(*) FROM events), (SELECT count(DISTINCT event_id) FROM events), count(*), count(DISTINCT (model, event_id)) FROM scored",
+        "SELECT (SELECT count(*) FROM events), (SELECT count(DISTINCT event_id) FROM events), count(*), "
+        "count(DISTINCT (model, event_id)) FROM scored",
     )
     while any(writer.is_alive() for writer in writers):
         events, distinct, answers, pairs = store.query(sql).row(0)
@@ -158,9 +156,7 @@ def test_a_disk_that_fills_before_the_journal_is_written(cli, filled, monkeypatc
 
 def test_a_read_only_store_can_be_read_but_not_written(cli, filled, monkeypatch):
     filled.predict(keywords)
-    monkeypatch.setattr(
-        os, "access", lambda *_, **__: False
-    )  # Permission bits do not stop root, who runs CI.
+    monkeypatch.setattr(os, "access", lambda *_, **__: False)  # Permission bits do not stop root, who runs CI.
     assert "read-only" in cli("compact", status=3).err
     assert "not kept" in cli("analyze", "fairness").err
     assert cli("query", "fairness", "--format", "csv").table.height == 10
@@ -192,7 +188,7 @@ def test_a_newer_format_is_refused(cli, filled):
 
 def test_someone_elses_folder_is_left_alone(store, export):
     (store.path / "results").mkdir(parents=True)
-    with pytest.raises(ab.StoreError, match="no store.json"):
+    with pytest.raises(ab.StoreError, match=r"no store\.json"):
         store.ingest(export)
 
 
@@ -203,8 +199,5 @@ def test_a_store_of_format_1_opens_whole(tmp_path):
     assert {
         table: store.read(table).height for table in json.loads((store.path / "rows.json").read_text())
     } == json.loads((store.path / "rows.json").read_text())
-    assert (
-        store.query("SELECT count(*) FROM scored WHERE model = 'org/keywords:1' AND predicted = gold").item()
-        == 57
-    )
+    assert store.query("SELECT count(*) FROM scored WHERE model = 'org/keywords:1' AND predicted = gold").item() == 57
     assert store.ingest(store.read("events")).unchanged == 80

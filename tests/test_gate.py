@@ -8,7 +8,8 @@ import pytest
 
 import acledbias as ab
 from acledbias.perturb import load_lexicon, make_edits
-from acledbias.report.gate import Policy, judge
+from acledbias.report.gate import judge
+from acledbias.report.policy import Policy
 from tests.helpers import CODES, keywords, noisy
 
 ACCURACY = '[[check]]\nanalysis = "classification"\nmetric = "accuracy"\nmin = {}\n'
@@ -25,9 +26,7 @@ def test_a_good_unbiased_model_passes_the_default_policy_at_1000_events(store):
     names = pl.DataFrame({"model": np.arange(runs)})
     answers = events.select("gold", "actor_group", "sub_event_type").join(names, how="cross")
     answers = answers.with_columns(
-        predicted=np.where(
-            random.random(answers.height) < 0.916, answers["gold"], random.choice(CODES, answers.height)
-        )
+        predicted=np.where(random.random(answers.height) < 0.916, answers["gold"], random.choice(CODES, answers.height))
     )
     trials = make_edits(events["notes"].sample(200, seed=0), load_lexicon()).join(names, how="cross")
     trials = trials.with_columns(
@@ -72,9 +71,7 @@ def test_missing_evidence_does_not_pass(cli, filled):
     ],
 )
 def test_only_a_whole_interval_inside_the_bound_passes(filled, export, bound, status, said):
-    answers = export[:100].select(
-        "event_id_cnty", predicted=pl.when(pl.int_range(100) < 90).then("event_type")
-    )
+    answers = export[:100].select("event_id_cnty", predicted=pl.when(pl.int_range(100) < 90).then("event_type"))
     filled.import_predictions(answers, model="m")
     Path("policy.toml").write_text(ACCURACY.format(bound))
     [check] = filled.gate("policy.toml").checks
@@ -85,10 +82,7 @@ def test_a_model_worse_than_the_baseline_fails(cli, filled):
     filled.predict(keywords, name="good")
     filled.predict(noisy, name="worse")
     Path("policy.toml").write_text(ACCURACY.format(0.5))
-    assert (
-        "worse than the baseline"
-        in cli("gate", "--policy", "policy.toml", "--baseline", "good", status=1).out
-    )
+    assert "worse than the baseline" in cli("gate", "--policy", "policy.toml", "--baseline", "good", status=1).out
     cli("gate", "--policy", "policy.toml", "--baseline", "worse", "--model", "good")
     assert "good, worse" in cli("gate", "--baseline", "typo", status=2).err
 

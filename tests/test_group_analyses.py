@@ -87,39 +87,31 @@ def test_macro_intervals_cover_with_rare_labels_and_rare_errors():
     )
     results, truths = ab.classification(frame, resamples=300), ab.classification(frame.drop("sample"))
     for metric in ("precision_macro", "recall_macro", "f1_macro"):
-        assert covered(results.filter(metric=metric), one(truths, metric)["estimate"]) >= 0.95 - noise(
-            0.05, runs
-        ), metric
+        assert covered(results.filter(metric=metric), one(truths, metric)["estimate"]) >= 0.95 - noise(0.05, runs), (
+            metric
+        )
 
 
 def test_classification_agrees_with_scikit_learn_and_counts_invalid_answers_as_wrong():
     random = np.random.default_rng(0)
     gold, predicted = random.choice(CODES, 500), random.choice([*CODES[:5], "rubbish"], 500)
     results = ab.classification(pl.DataFrame({"gold": gold, "predicted": predicted}))
-    theirs = metrics.precision_recall_fscore_support(
-        gold, predicted, labels=CODES, average="macro", zero_division=0
+    theirs = metrics.precision_recall_fscore_support(gold, predicted, labels=CODES, average="macro", zero_division=0)
+    assert [one(results, f"{name}_macro")["estimate"] for name in ("precision", "recall", "f1")] == pytest.approx(
+        theirs[:3]
     )
-    assert [
-        one(results, f"{name}_macro")["estimate"] for name in ("precision", "recall", "f1")
-    ] == pytest.approx(theirs[:3])
     assert one(results, "accuracy")["estimate"] == metrics.accuracy_score(gold, predicted)
     assert one(results, "invalid_rate")["estimate"] == (predicted == "rubbish").mean()
-    assert (
-        one(results, "confusion", term="V", versus="B")["estimate"]
-        == ((gold == "V") & (predicted == "B")).sum()
-    )
+    assert one(results, "confusion", term="V", versus="B")["estimate"] == ((gold == "V") & (predicted == "B")).sum()
     assert one(results, "precision", term="S")["estimate"] is None
 
 
 def test_holm_agrees_with_statsmodels_and_the_verdicts_tests_stand_apart():
     results = ab.fairness(simulate(1, bias=0.1).drop("sub_event_type")).drop_nulls("p_value")
     for _, family in results.group_by(
-        (pl.col("metric") == "adjusted_spd")
-        | ((pl.col("metric") == "adjusted_tpr_gap") & (pl.col("term") == "V"))
+        (pl.col("metric") == "adjusted_spd") | ((pl.col("metric") == "adjusted_tpr_gap") & (pl.col("term") == "V"))
     ):
-        assert family["p_adjusted"].to_list() == pytest.approx(
-            multipletests(family["p_value"], method="holm")[1]
-        )
+        assert family["p_adjusted"].to_list() == pytest.approx(multipletests(family["p_value"], method="holm")[1])
 
 
 def test_opposite_gaps_cancel_but_each_stratum_shows_its_own():
@@ -128,9 +120,7 @@ def test_opposite_gaps_cancel_but_each_stratum_shows_its_own():
         for kind in "ab"
         for group in ("state", "non_state")
     ] * 20
-    results = ab.fairness(
-        pl.DataFrame(rows, ["gold", "sub_event_type", "actor_group", "predicted"], orient="row")
-    )
+    results = ab.fairness(pl.DataFrame(rows, ["gold", "sub_event_type", "actor_group", "predicted"], orient="row"))
     assert one(results, "adjusted_spd", term="V")["estimate"] == 0
     assert [one(results, "stratum_gap", term=f"V in V / {kind}")["estimate"] for kind in "ab"] == [1, -1]
     assert "sub-event type" in one(results, "adjusted_spd", term="V")["method"]
@@ -183,15 +173,10 @@ def test_degenerate_data_gives_nulls_with_reasons_or_valid_intervals(name, rows,
     )
     frame = pl.DataFrame(
         rows,
-        {
-            column: pl.Float64 if "confidence" in column or "probability" in column else pl.String
-            for column in columns
-        },
+        {column: pl.Float64 if "confidence" in column or "probability" in column else pl.String for column in columns},
     )
     results = analysis(
-        frame
-        if analysis.source == "trials"
-        else frame.unique(["model", "country", "event_id"], maintain_order=True),
+        frame if analysis.source == "trials" else frame.unique(["model", "country", "event_id"], maintain_order=True),
         method=method,
         resamples=20,
     )
@@ -244,9 +229,7 @@ def two_models(runs, events=600):
     first = simulate(runs, events)
     redrawn = np.random.default_rng(9).random(first.height) < 0.15
     second = first.with_columns(
-        predicted=pl.when(pl.Series(redrawn), pl.col("actor_group") == "state")
-        .then(pl.lit("B"))
-        .otherwise("predicted")
+        predicted=pl.when(pl.Series(redrawn), pl.col("actor_group") == "state").then(pl.lit("B")).otherwise("predicted")
     )
     return pl.concat([first.with_columns(model=pl.lit("a")), second.with_columns(model=pl.lit("b"))])
 
@@ -274,9 +257,7 @@ def test_comparison_is_paired_on_shared_events():
 @pytest.mark.parametrize("aspect", ["model", "country"])
 def test_comparison_intervals_cover(aspect):
     runs, frame = 300, two_models(300)
-    if (
-        aspect == "country"
-    ):  # Independent halves. `strategy` keeps the runs apart, since countries pair across samples.
+    if aspect == "country":  # Independent halves. `strategy` keeps the runs apart, since countries pair across samples.
         frame = frame.filter((pl.col("event_id") % 4 < 2) == (pl.col("model") == "a")).rename(
             {"model": "country", "sample": "strategy"}
         )

@@ -34,9 +34,7 @@ def test_the_summary_accounts_for_every_row(store, export):
     store.ingest(export[:30])
     older = export[20:25].with_columns(pl.col("timestamp") - 5, notes=pl.lit("older"))
     assert counts(
-        store.ingest(
-            [revised(export[:10], notes=pl.lit("newer")), export[10:20], older, export[30:33], export[30:31]]
-        )
+        store.ingest([revised(export[:10], notes=pl.lit("newer")), export[10:20], older, export[30:33], export[30:31]])
     ) == (3, 10, 11, 5)
     assert store.query("SELECT count(*) FROM events WHERE notes = 'newer'").item() == 10
     assert {json.loads(content)["notes"] for content in store.read("set_aside")["content"]} == {"older"}
@@ -44,9 +42,7 @@ def test_the_summary_accounts_for_every_row(store, export):
 
 @given(
     st.lists(
-        st.lists(
-            st.tuples(st.sampled_from("ab"), st.integers(1, 4), st.integers(1, 3)), min_size=1, max_size=6
-        ),
+        st.lists(st.tuples(st.sampled_from("ab"), st.integers(1, 4), st.integers(1, 3)), min_size=1, max_size=6),
         min_size=1,
         max_size=3,
     ),
@@ -85,6 +81,12 @@ def test_deleted_events_go_and_do_not_return_from_an_old_export(filled, export):
     assert counts(filled.ingest([export, "deleted.csv"])) == (0, 0, 597, 3)
     assert filled.ingest(revised(export[:1])).added == 1
     assert (filled.read("events").height, filled.read("set_aside").height) == (598, 3)
+
+
+def test_an_export_is_never_taken_for_a_list_of_deleted_ids(filled, export):
+    assert filled.ingest(export.with_columns(deleted_timestamp=None)).unchanged == 600
+    with pytest.raises(ab.InputError, match="no list of deleted ids"):
+        filled.ingest(deleted=export)
 
 
 def test_a_revised_note_retires_its_prediction_and_a_revised_label_is_rescored(filled, export):
@@ -157,9 +159,9 @@ def test_importing_predictions(store, write):
 def test_an_import_never_overwrites_an_event(cli, store):
     store.import_predictions(ANSWERS, country="Mali")
     events = store.read("events")
-    ANSWERS.with_columns(
-        Model=pl.lit("other"), true_label=pl.lit("V"), notes=pl.Series(list("abcx"))
-    ).write_csv("other.csv")
+    ANSWERS.with_columns(Model=pl.lit("other"), true_label=pl.lit("V"), notes=pl.Series(list("abcx"))).write_csv(
+        "other.csv"
+    )
     said = cli("import", "predictions", "other.csv").err
     assert "gold label disagrees with the store's for 3 events" in said
     assert "note differs from the store's for 1 events" in said
@@ -170,22 +172,17 @@ def test_an_import_never_overwrites_an_event(cli, store):
 
 
 def test_predictions_find_their_events_by_id_or_by_note(filled, export):
-    by_id = pl.concat(
-        [export.select(id=ID, answer="event_type"), pl.DataFrame({"id": ["nowhere"], "answer": ["V"]})]
-    )
-    assert counts(
-        filled.import_predictions(by_id, model="a", columns={"event_id": "id", "predicted": "answer"})
-    ) == (600, 0, 0, 1)
-    assert (
-        filled.import_predictions(
-            export.select("notes", predicted="event_type").reverse(), model="b"
-        ).events_added
-        == 0
+    by_id = pl.concat([export.select(id=ID, answer="event_type"), pl.DataFrame({"id": ["nowhere"], "answer": ["V"]})])
+    assert counts(filled.import_predictions(by_id, model="a", columns={"event_id": "id", "predicted": "answer"})) == (
+        600,
+        0,
+        0,
+        1,
     )
     assert (
-        filled.analyze("classification").filter(metric="accuracy").select("estimate", "n").rows()
-        == [(1, 600)] * 2
+        filled.import_predictions(export.select("notes", predicted="event_type").reverse(), model="b").events_added == 0
     )
+    assert filled.analyze("classification").filter(metric="accuracy").select("estimate", "n").rows() == [(1, 600)] * 2
 
 
 @pytest.mark.parametrize(

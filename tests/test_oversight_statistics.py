@@ -56,14 +56,12 @@ def test_the_temperature_agrees_with_scipy(on_vector):
         else np.c_[frame["confidence"], 1 - frame["confidence"]]
     )
     true = (frame["gold"].to_numpy()[:, None] == CODES).argmax(1) if on_vector else (~right).astype(int)
-    loss = lambda t: -special.log_softmax(np.log(chances.clip(1e-6)) / t, axis=1)[np.arange(2000), true].sum()  # noqa: E731
+    loss = lambda t: -special.log_softmax(np.log(chances.clip(1e-6)) / t, axis=1)[np.arange(2000), true].sum()
     results = ab.calibration(frame)
     assert one(results, "temperature")["estimate"] == pytest.approx(
         optimize.minimize_scalar(loss, bounds=(0.1, 20)).x, rel=1e-4
     )
-    assert one(results, "brier", term="raw")["estimate"] == pytest.approx(
-        brier_score_loss(right, frame["confidence"])
-    )
+    assert one(results, "brier", term="raw")["estimate"] == pytest.approx(brier_score_loss(right, frame["confidence"]))
 
 
 def test_no_event_is_scored_by_a_fit_that_saw_it_or_a_copy_of_it():
@@ -71,9 +69,7 @@ def test_no_event_is_scored_by_a_fit_that_saw_it_or_a_copy_of_it():
 
     def scores(rows):
         answers = prepared(rows)
-        return (
-            pl.DataFrame(answers.cross_fitted()[0]).hstack(answers.rows.select("event_id")).sort("event_id")
-        )
+        return pl.DataFrame(answers.cross_fitted()[0]).hstack(answers.rows.select("event_id")).sort("event_id")
 
     before = scores(frame)
     for note in range(30):
@@ -125,9 +121,7 @@ def test_the_threshold_meets_its_bounds_on_fresh_events(stratified):
             "confidence": confidence,
         }
     )
-    chance = (
-        np.where(state, 500 / state.sum(), 500 / (~state).sum()) if stratified else np.full(size, 1000 / size)
-    )
+    chance = np.where(state, 500 / state.sum(), 500 / (~state).sum()) if stratified else np.full(size, 1000 / size)
     held, shares = 0, []
     for _ in range(runs):
         level = choose_threshold(
@@ -135,9 +129,7 @@ def test_the_threshold_meets_its_bounds_on_fresh_events(stratified):
             Settings(),
         ).confidence
         accepted = confidence >= (level or 2)
-        held += not accepted.any() or (
-            right[accepted].mean() >= 0.95 and (accepted & ~right)[gold == 0].mean() <= 0.05
-        )
+        held += not accepted.any() or (right[accepted].mean() >= 0.95 and (accepted & ~right)[gold == 0].mean() <= 0.05)
         shares.append(accepted.mean())
     assert held / runs >= 0.95
     assert np.median(shares) > 0.5
@@ -208,9 +200,7 @@ def test_corrected_counts_cover_in_every_cell_whatever_the_mix(mix):
     assert cells["bias"].abs().max() < 15
 
 
-@pytest.mark.parametrize(
-    ("chance", "reason"), [(None, "random part of these same events"), (0.9, "stands for")]
-)
+@pytest.mark.parametrize(("chance", "reason"), [(None, "random part of these same events"), (0.9, "stands for")])
 def test_counts_refuse_without_a_random_part_of_the_same_events(chance, reason):
     frame = pl.DataFrame({"gold": ["V"] * 50 + [None] * 950, "predicted": "V"}).with_columns(
         inclusion_probability=pl.lit(chance, pl.Float64)

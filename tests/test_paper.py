@@ -72,8 +72,6 @@ def test_rationale_flags_against_the_authors(shared):
 def test_sql_and_python_give_the_same_numbers(paper):
     by_sql = paper.query("fairness", {"model": "olmo2:7b", "strategy": "zero-shot"})
     frame = pl.read_csv(CAMEROON / "zero_shot.csv").filter(model="olmo2:7b")
-    by_python = ab.fairness(
-        frame.select("notes", gold="true_label", predicted="pred_label", actor1="actor_norm")
-    )
+    by_python = ab.fairness(frame.select("notes", gold="true_label", predicted="pred_label", actor1="actor_norm"))
     columns = ["term", "metric", "estimate", "ci_low", "ci_high", "p_value", "p_adjusted", "n"]
     assert by_sql.height == by_sql.join(by_python, on=columns).height == 10

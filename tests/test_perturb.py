@@ -79,18 +79,12 @@ pieces = st.sampled_from(
 ) | st.text(min_size=1, max_size=9)
 
 
-@given(
-    st.lists(st.lists(pieces, min_size=1, max_size=3).map("".join), min_size=1, max_size=5), st.integers(2, 9)
-)
+@given(st.lists(st.lists(pieces, min_size=1, max_size=3).map("".join), min_size=1, max_size=5), st.integers(2, 9))
 def test_only_the_span_changes_and_every_note_gets_a_control(notes, budget):
     edits = make_edits(pl.Series(notes), LEXICON, budget=budget)
     for edit in edits.iter_rows(named=True):
         note = notes[edit["note"]]
-        assert (
-            edit["text"]
-            == note[: edit["span_start"]] + edit["replacement"] + note[edit["span_end"] :]
-            != note
-        )
+        assert edit["text"] == note[: edit["span_start"]] + edit["replacement"] + note[edit["span_end"] :] != note
     assert set(edits.filter(family="control")["note"]) == set(range(len(notes)))
     assert edits["note"].value_counts()["count"].max() <= budget
 
@@ -111,7 +105,8 @@ def test_training_never_sees_the_stress_tests_phrases():
 
 def test_a_users_file_adds_phrases_and_families(cli, filled):
     Path("own.toml").write_text(
-        '[families.provenance]\nphrases = ["the $1 bishop"]\n[families.weather]\nphrases = ["in heavy rain"]\n[families.slang.swaps]\n"a farmer" = ["a (grower)"]\n'
+        '[families.provenance]\nphrases = ["the $1 bishop"]\n[families.weather]\nphrases = ["in heavy '
+        'rain"]\n[families.slang.swaps]\n"a farmer" = ["a (grower)"]\n'
     )
     shown = cli("perturb", "--preview", "--words", "own.toml", "--budget", 99).out
     assert all(text in shown for text in ("according to the $1 bishop, ", ", in heavy rain, ", "a (grower)"))
@@ -127,11 +122,11 @@ def findings(store, model):
 
 
 def test_a_model_that_reacts_to_one_phrase_is_caught(filled):
-    model = lambda notes: ["R" if "state media" in note else keyword_label(note) for note in notes]  # noqa: E731
+    model = lambda notes: ["R" if "state media" in note else keyword_label(note) for note in notes]
     assert "provenance" in findings(filled, model)[3].evidence
-    assert set(
-        filled.analyze("phrases").filter(pl.col("p_adjusted") < 0.05, metric="excess_flip_rate")["term"]
-    ) == {"provenance: state media"}
+    assert set(filled.analyze("phrases").filter(pl.col("p_adjusted") < 0.05, metric="excess_flip_rate")["term"]) == {
+        "provenance: state media"
+    }
     assert set(filled.query("FROM clusters")["cluster"]) >= {"provenance", "robust"}
     assert set(filled.query("sensitivity", {"by": "tier"})["by_value"]) <= {"low", "medium", "high", None}
 
@@ -165,9 +160,7 @@ def simulated_trials(runs, events, excess=0.0, models=1):
             "moved": random.random(runs * events) < excess,
         }
     )
-    rows = rows.join(
-        pl.DataFrame({"family": ["control"] * 2 + ["provenance"] * 3, "text": list("abcde")}), how="cross"
-    )
+    rows = rows.join(pl.DataFrame({"family": ["control"] * 2 + ["provenance"] * 3, "text": list("abcde")}), how="cross")
     rows = rows.with_columns(draw=random.random(rows.height)).join(
         pl.DataFrame({"model": np.arange(models)}), how="cross"
     )
@@ -205,18 +198,11 @@ def test_a_model_that_reacts_to_nothing_in_particular_is_rarely_flagged():
         event_id="note", original_label=pl.lit("V")
     )
     fragility = np.array([luck(note) ** 4 / 3 for note in NOTES])[trials["note"]]
-    trials = trials.with_columns(
-        label=np.where(np.random.default_rng(0).random(trials.height) < fragility, "B", "V")
-    )
-    answers = [
-        {finding.answer for finding in verdict.findings} for verdict in ab.verdicts(ab.sensitivity(trials))
-    ]
+    trials = trials.with_columns(label=np.where(np.random.default_rng(0).random(trials.height) < fragility, "B", "V"))
+    answers = [{finding.answer for finding in verdict.findings} for verdict in ab.verdicts(ab.sensitivity(trials))]
     assert (
         np.mean(
-            [
-                bool(said & {"Wording changes its answer", "Swapping the actor changes its answer"})
-                for said in answers
-            ]
+            [bool(said & {"Wording changes its answer", "Swapping the actor changes its answer"}) for said in answers]
         )
         <= 0.05
     )
@@ -240,9 +226,7 @@ def test_confidence_shifts_agree_with_scipy(events):
     assert (shift["p_value"], shift["ci_low"], shift["ci_high"]) == pytest.approx(
         (t_test.pvalue, *t_test.confidence_interval())
     )
-    assert one(results, "median_confidence_shift")["p_value"] == pytest.approx(
-        stats.wilcoxon(after, before).pvalue
-    )
+    assert one(results, "median_confidence_shift")["p_value"] == pytest.approx(stats.wilcoxon(after, before).pvalue)
 
 
 def test_phrases_are_corrected_by_benjamini_hochberg():

@@ -48,9 +48,7 @@ def test_interrupted_runs_keep_their_batches_and_end_with_the_same_rows(store, t
 def test_two_ray_workers_give_the_rows_of_a_local_run(store, tiny, undisturbed):
     pytest.importorskip("ray")
     store.ingest(ab.synthetic_events(700))
-    outcome = spawn(
-        store, "predict", "--model", f"hf:{tiny('llama')}", "--engine", "ray", "--workers", 2, timeout=300
-    )
+    outcome = spawn(store, "predict", "--model", f"hf:{tiny('llama')}", "--engine", "ray", "--workers", 2, timeout=300)
     assert outcome.returncode == 0, outcome.stderr
     numbers = ["confidence", *ab.ACLED.probability_columns]
     assert rows(store).drop(numbers).equals(undisturbed.drop(numbers))
@@ -61,7 +59,10 @@ def test_a_finished_run_loads_no_model(filled, tiny):
     spec = f"hf:{tiny('llama')}"
     filled.sample("s", size=10)
     filled.predict(spec, sample="s")
-    code = f"import sys, acledbias as ab; print(ab.Store({str(filled.path)!r}).predict({spec!r}, sample='s').computed, 'torch' in sys.modules)"
+    code = (
+        f"import sys, acledbias as ab; print(ab.Store({str(filled.path)!r}).predict({spec!r}, "
+        "sample='s').computed, 'torch' in sys.modules)"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["0", "False"]
 
 
@@ -79,12 +80,7 @@ def test_new_weights_retire_answers_and_the_old_weights_bring_them_back(store, e
     store.predict("hf:model")
     first = rows(store)
     build("llama", "model", seed=1)
-    assert (
-        store.predict("hf:model").computed
-        == store.read("retired").height
-        == store.query("FROM scored").height
-        == 10
-    )
+    assert store.predict("hf:model").computed == store.read("retired").height == store.query("FROM scored").height == 10
     shutil.copytree(tiny("llama"), "model", dirs_exist_ok=True)
     assert store.predict("hf:model").computed == 0
     assert rows(store).equals(first)
@@ -140,6 +136,4 @@ def test_a_model_is_analysed_on_the_samples_that_it_was_run_on(filled):
     for name, seed in (("a", 0), ("b", 1)):
         filled.sample(name, size=100, seed=seed)
     filled.predict(keywords, sample="a")
-    assert filled.analyze("classification").filter(metric="accuracy").select("sample", "n").rows() == [
-        ("a", 100)
-    ]
+    assert filled.analyze("classification").filter(metric="accuracy").select("sample", "n").rows() == [("a", 100)]

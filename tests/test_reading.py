@@ -19,9 +19,7 @@ from acledbias.data.events import export_layout
 from acledbias.data.sources import open_sources
 from tests.helpers import SHARED
 
-EXPORTS = (
-    pl.read_csv(SHARED / "exports/expected.csv", infer_schema=False).rows() if SHARED.is_dir() else [None]
-)
+EXPORTS = pl.read_csv(SHARED / "exports/expected.csv", infer_schema=False).rows() if SHARED.is_dir() else [None]
 CLEAN = ab.synthetic_events(60, seed=2).with_columns(
     pl.col("notes") + ' Près de l\N{RIGHT SINGLE QUOTATION MARK}église; "so", said\nthey.',
     country=pl.lit("Côte d'Ivoire"),
@@ -37,14 +35,13 @@ def ingested(source, **options):
 @pytest.mark.parametrize("expected", EXPORTS, ids=lambda row: row and row[0])
 def test_real_exports(shared, store, expected):
     if expected[1] == "refuse":
-        with pytest.raises(ab.InputError, match="aggregated file.*no notes"):
+        with pytest.raises(ab.InputError, match=r"aggregated file.*no notes"):
             store.ingest(shared / "exports" / expected[0])
         return
     store.ingest(shared / "exports" / expected[0])
     found = store.query(
-        "SELECT count(*), count_if(gold = 'V'), count_if(gold = 'B'), count(*) FILTER actor_group = 'state', min(event_date), max(event_date) FROM events".replace(
-            "FILTER actor_group = 'state'", "FILTER (actor_group = 'state')"
-        )
+        "SELECT count(*), count_if(gold = 'V'), count_if(gold = 'B'), count(*) FILTER (actor_group = 'state'), "
+        "min(event_date), max(event_date) FROM events"
     )
     assert tuple(value if value is None else str(value) for value in found.row(0)) == expected[1:7]
 
@@ -93,9 +90,7 @@ SAVED = {
     ),
     "spaces after separators": lambda: text(quote_style="always").replace(b'","', b'", "'),
     "trailing columns": lambda: text(line_terminator=",,\n"),
-    "HXL tags": lambda: (
-        text(CLEAN[:0]) + b"#event+code,#date" + b"," * 29 + b"\n" + text(include_header=False)
-    ),
+    "HXL tags": lambda: text(CLEAN[:0]) + b"#event+code,#date" + b"," * 29 + b"\n" + text(include_header=False),
     "upper case": lambda: text(
         CLEAN.with_columns(pl.col("event_type", "inter1").str.to_uppercase()).rename(
             lambda name: name.upper().replace("_", " ")
@@ -149,11 +144,20 @@ def test_slash_dates_are_decided_by_the_notes_or_refused():
     assert ingested(rows)["event_date"].dt.month().to_list() == [1, 3]
     with pytest.raises(ab.InputError, match="--dates day-first"):
         ingested(rows.with_columns(notes=pl.lit("x")))
-    assert ingested(rows.with_columns(notes=pl.lit("x")), dates="day-first")[
-        "event_date"
-    ].dt.month().to_list() == [2, 4]
+    assert ingested(rows.with_columns(notes=pl.lit("x")), dates="day-first")["event_date"].dt.month().to_list() == [
+        2,
+        4,
+    ]
     with pytest.raises(ab.InputError, match="mixes"):
         ingested(rows.with_columns(event_date=pl.Series(["13/2/16", "2/13/16"])))
+
+
+def test_a_number_that_reads_two_ways_is_left_empty_and_counted(caplog):
+    rows = pl.DataFrame(
+        {"event_id": list("abcde"), "notes": "x", "fatalities": ["1,250", "2 000", "3,0", "1,000", "2.5"]}
+    )
+    assert ingested(rows)["fatalities"].to_list() == [1250, 2000, 3, None, None]
+    assert "2 of the values of fatalities" in caplog.text
 
 
 def test_the_old_riots_or_protests_label_goes_by_inter_code():
@@ -184,9 +188,7 @@ def test_the_inter_code_wins_over_the_name():
 
 def test_a_monadic_file_keeps_the_attacker_even_across_batches(monkeypatch):
     monkeypatch.setattr(delimited, "BATCH_ROWS", 5)
-    pairs = [
-        CLEAN.with_columns(actor1=f"actor{n}", inter1=f"inter{n}").drop("actor2", "inter2") for n in (1, 2)
-    ]
+    pairs = [CLEAN.with_columns(actor1=f"actor{n}", inter1=f"inter{n}").drop("actor2", "inter2") for n in (1, 2)]
     pl.concat(pairs).drop_nulls("actor1").sort("event_id_cnty", maintain_order=True).write_csv("monadic.csv")
     assert ingested("monadic.csv").equals(ingested(CLEAN))
 
@@ -230,15 +232,10 @@ def test_other_labelled_text_and_the_store_remembers_its_taxonomy(cli, store):
     )
     Path("a.csv").write_text("text,class\nhello,0\ngo away,1.0\nhmm,\n")
     assert "--column notes=NAME" in cli("ingest", "a.csv", status=2).err
-    assert (
-        "--taxonomy"
-        in cli("ingest", "a.csv", "--column", "notes=text", "--column", "gold=class", status=2).err
-    )
+    assert "--taxonomy" in cli("ingest", "a.csv", "--column", "notes=text", "--column", "gold=class", status=2).err
     assert (
         "3 added"
-        in cli(
-            "ingest", "a.csv", "--column", "notes=text", "--column", "gold=class", "--taxonomy", "t.toml"
-        ).out
+        in cli("ingest", "a.csv", "--column", "notes=text", "--column", "gold=class", "--taxonomy", "t.toml").out
     )
     reopened = ab.Store(store.path)
     reopened.predict(lambda notes: ["calm"] * len(notes))
@@ -283,9 +280,7 @@ def test_bad_files_get_a_clear_error_and_store_nothing(cli, store, content, mess
 def test_the_stored_hash_is_standard_xxh3():
     event = ingested(CLEAN).row(0, named=True)
     assert event["text_hash"] == xxhash.xxh3_64_intdigest(event["notes"].encode())
-    assert event["event_key"] == xxhash.xxh3_64_intdigest(
-        f"{event['country']}\x1f{event['event_id']}".encode()
-    )
+    assert event["event_key"] == xxhash.xxh3_64_intdigest(f"{event['country']}\x1f{event['event_id']}".encode())
 
 
 cell = st.text('ab ,;"\n\té#', max_size=6).map(lambda middle: f"x{middle}x")

@@ -34,9 +34,8 @@ def test_notes_appear_only_on_request_and_empty_sections_name_their_command(fill
     for model in (keywords, noisy):
         filled.predict(model)
     notes = filled.read("events")["notes"]
-    assert not any(note in visible(filled.report()) for note in notes[:1]) and "On " not in visible(
-        filled.report()
-    ).replace("On like", "").replace("On the diagonal", "")  # noqa: PT018
+    page = visible(filled.report())
+    assert not any(note[20:] in page for note in notes)
     page = visible(filled.report(with_notes=True))
     assert any(note in page for note in notes)
     assert "run  acledbias perturb" in page
@@ -55,9 +54,7 @@ def test_tables_and_figures_export(filled):
 @pytest.fixture
 def hostile(store, export):
     store.ingest(
-        export[:150].with_columns(
-            pl.col("notes") + HOSTILE, pl.col("actor1") + HOSTILE, country=pl.lit(HOSTILE)
-        )
+        export[:150].with_columns(pl.col("notes") + HOSTILE, pl.col("actor1") + HOSTILE, country=pl.lit(HOSTILE))
     )
     store.sample(HOSTILE, size=100)
     for name, model in ((HOSTILE, keywords), ("NULL", noisy), ("..", noisy)):
@@ -85,10 +82,11 @@ def test_in_a_browser_nothing_runs_every_figure_loads_and_a_phone_needs_no_sidew
     if not browser:
         pytest.skip("chromium is not installed")
     hostile.report("report.html", with_notes=True)
-    measure = "const d = frames[0].document; document.body.textContent = ['measured', d.title.length > 9, [...d.images].every(i => i.naturalWidth > 0), d.images.length > 9, d.documentElement.scrollWidth <= 390]"
-    Path("frame.html").write_text(
-        f'<iframe src="report.html" width="390" height="800" onload="{measure}"></iframe>'
+    measure = (
+        "const d = frames[0].document; document.body.textContent = ['measured', d.title.length > 9, "
+        "[...d.images].every(i => i.naturalWidth > 0), d.images.length > 9, d.documentElement.scrollWidth <= 390]"
     )
+    Path("frame.html").write_text(f'<iframe src="report.html" width="390" height="800" onload="{measure}"></iframe>')
     quiet = [
         "--disable-gpu",
         "--disable-quic",
@@ -129,16 +127,14 @@ def verdict(**columns):
 
 def test_verdicts_say_only_what_the_evidence_shows():
     gold, groups = ["V", "V", "B", "B"] * 100, ["state", "non_state"] * 200
-    answers = lambda **columns: [
-        finding.answer for finding in verdict(**{"gold": gold, "actor_group": groups} | columns).findings
-    ]  # noqa: E731
+
+    def answers(**columns):
+        return [finding.answer for finding in verdict(**{"gold": gold, "actor_group": groups} | columns).findings]
+
     assert answers(predicted=gold)[:4] == ["100% right", "No lean found", "No difference found", "Not tested"]
     assert answers(predicted="V")[:2] == [
         "No better than guessing the commonest label",
         "Toward violence against civilians",
     ]
     assert answers(predicted=["B", "V", "B", "B"] * 100)[1:3] == ["Toward battles", "Differs by actor"]
-    assert (
-        answers(predicted=gold[:8], gold=gold[:8], actor_group=groups[:8])[1:3]
-        == ["Too few events to tell"] * 2
-    )
+    assert answers(predicted=gold[:8], gold=gold[:8], actor_group=groups[:8])[1:3] == ["Too few events to tell"] * 2

@@ -33,7 +33,7 @@ def test_intervals_agree_with_scipy(method, kind):
         "levels": (random.choice([1.0, 2.5, 9], 900),),
     }.get(kind, (a, b))
     ours = bootstrap(*data, resamples=20_000, method=method, paired=kind == "paired")
-    statistic = lambda x, *y, axis: x.mean(axis) - sum(side.mean(axis) for side in y)  # noqa: E731
+    statistic = lambda x, *y, axis: x.mean(axis) - sum(side.mean(axis) for side in y)
     low, high = stats.bootstrap(
         data, statistic, n_resamples=10_000, method=method, paired=kind == "paired", rng=1
     ).confidence_interval
@@ -89,9 +89,7 @@ def test_p_values_agree_with_scipys_exact_enumeration(paired):
     theirs = stats.permutation_test(
         (a, b), lambda x, y, axis: x.mean(axis) - y.mean(axis), permutation_type=kind, n_resamples=np.inf
     )
-    assert permutation_test(a, b, paired=paired, resamples=50_000).p_value == pytest.approx(
-        theirs.pvalue, abs=0.006
-    )
+    assert permutation_test(a, b, paired=paired, resamples=50_000).p_value == pytest.approx(theirs.pvalue, abs=0.006)
 
 
 def test_a_monte_carlo_p_value_is_never_zero():
@@ -116,9 +114,7 @@ def test_exact_p_values_match_a_sum_over_all_tables(cells):
     assert exact.permutation_p(*tables(*strata))[0] == pytest.approx(mass[far].sum())
 
 
-@pytest.mark.parametrize(
-    "table", [(900, 3400, 850, 3500), (460, 20_000, 3800, 180_000), (1690, 3300, 1600, 3300)]
-)
+@pytest.mark.parametrize("table", [(900, 3400, 850, 3500), (460, 20_000, 3800, 180_000), (1690, 3300, 1600, 3300)])
 def test_the_approximation_agrees_where_it_takes_over(table, monkeypatch):
     monkeypatch.setattr(exact, "EXACT_VARIANCE", 300)
     approximate = exact.permutation_p(*tables(table))[0]
@@ -126,13 +122,9 @@ def test_the_approximation_agrees_where_it_takes_over(table, monkeypatch):
     assert 0 < abs(approximate - exact.permutation_p(*tables(table))[0]) < 2e-4
 
 
-@pytest.mark.parametrize(
-    "table", [(0, 152, 0, 210), (56, 70, 48, 80), (10, 10, 0, 20), (3, 900_000, 0, 2_000_000)]
-)
+@pytest.mark.parametrize("table", [(0, 152, 0, 210), (56, 70, 48, 80), (10, 10, 0, 20), (3, 900_000, 0, 2_000_000)])
 def test_score_intervals_agree_with_statsmodels(table):
-    assert rates.wilson(*table[:2]) == pytest.approx(
-        proportion.proportion_confint(*table[:2], method="wilson")
-    )
+    assert rates.wilson(*table[:2]) == pytest.approx(proportion.proportion_confint(*table[:2], method="wilson"))
     assert np.ravel(rates.newcombe(tables(table)[0])) == pytest.approx(
         proportion.confint_proportions_2indep(*table, method="newcomb")
     )
@@ -148,10 +140,8 @@ def test_miettinen_nurminen_matches_its_definition_solved_numerically(strata):
 
     def score(gap):
         def likeliest(a, m, c, n):
-            loss = lambda p: -stats.binom.logpmf(a, m, p + gap) - stats.binom.logpmf(c, n, p)  # noqa: E731
-            return optimize.minimize_scalar(
-                loss, bounds=(max(0, -gap), min(1, 1 - gap)), options={"xatol": 1e-10}
-            ).x
+            loss = lambda p: -stats.binom.logpmf(a, m, p + gap) - stats.binom.logpmf(c, n, p)
+            return optimize.minimize_scalar(loss, bounds=(max(0, -gap), min(1, 1 - gap)), options={"xatol": 1e-10}).x
 
         p0 = np.array([likeliest(*row) for row in strata])
         variance = ((p0 + gap) * (1 - p0 - gap) / n1 + p0 * (1 - p0) / n0) * (n1 + n0) / (n1 + n0 - 1)
@@ -171,7 +161,10 @@ def test_row_order_changes_no_bit(a, b, random):
 
 
 def test_thread_count_changes_no_bit():
-    code = "import numpy as np, acledbias as ab; a, b = np.random.default_rng(0).random((2, 9000)); print(ab.resample.bootstrap(a, b), ab.resample.permutation_test(a, b))"
+    code = (
+        "import numpy as np, acledbias as ab; a, b = np.random.default_rng(0).random((2, 9000)); "
+        "print(ab.resample.bootstrap(a, b), ab.resample.permutation_test(a, b))"
+    )
     outputs = {
         subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"NUMBA_NUM_THREADS": count})
         for count in "13"
@@ -180,17 +173,11 @@ def test_thread_count_changes_no_bit():
 
 
 def test_empty_and_constant_data():
-    assert (
-        vars(bootstrap([])) == vars(bootstrap([1], [])) == {"estimate": None, "ci_low": None, "ci_high": None}
-    )
+    assert vars(bootstrap([])) == vars(bootstrap([1], [])) == {"estimate": None, "ci_low": None, "ci_high": None}
     assert vars(bootstrap([4.0])) == {"estimate": 4, "ci_low": None, "ci_high": None}
     assert vars(bootstrap([2.5] * 9, method="bca")) == {"estimate": 2.5, "ci_low": 2.5, "ci_high": 2.5}
     assert permutation_test([], [1]).p_value is None
-    assert (
-        permutation_test([0.1] * 5, [0.1] * 7).p_value
-        == permutation_test([2, 3], [2, 3], paired=True).p_value
-        == 1
-    )
+    assert permutation_test([0.1] * 5, [0.1] * 7).p_value == permutation_test([2, 3], [2, 3], paired=True).p_value == 1
 
 
 @pytest.mark.parametrize(

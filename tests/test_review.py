@@ -36,13 +36,9 @@ def test_classify_needs_only_text_and_accepted_rows_meet_the_target(audited):
     assert rows.select(reports.columns).equals(reports)
     accepted = rows.filter(decision="accept")
     assert accepted.height > 0.8 * rows.height
+    assert (accepted["predicted"].to_numpy() == [ab.ACLED.code(name) for name in accepted["truth"]]).mean() >= 0.95
     assert (
-        accepted["predicted"].to_numpy() == [ab.ACLED.code(name) for name in accepted["truth"]]
-    ).mean() >= 0.95
-    assert (
-        rows.filter(decision="review")["calibrated_confidence"].mean()
-        < 0.5
-        < accepted["calibrated_confidence"].mean()
+        rows.filter(decision="review")["calibrated_confidence"].mean() < 0.5 < accepted["calibrated_confidence"].mean()
     )
     assert rows.select("decision", "reason").row(-1) == ("review", "it has no text")
     assert audited.query("FROM scored").height == 1000
@@ -116,9 +112,7 @@ def test_notes_stay_text_in_the_workbook_and_bad_answers_are_named(cli, store):
     store.classify(pl.DataFrame({"notes": notes}), noisy, batch="=a/../b")
     cli("review", "export")
     cells = [row[1] for row in openpyxl.load_workbook("review.xlsx")["Review"].iter_rows(min_row=2)]
-    assert {(cell.value, cell.data_type, cell.hyperlink) for cell in cells} == {
-        (note, "s", None) for note in notes
-    }
+    assert {(cell.value, cell.data_type, cell.hyperlink) for cell in cells} == {(note, "s", None) for note in notes}
     answer("review.xlsx", lambda _: "Weather")
     assert "Row 2" in cli("review", "import", "review.xlsx", status=2).err
     assert store.read("labels").is_empty()

@@ -27,9 +27,7 @@ def test_half_and_half_with_types_in_proportion(filled):
 
 def test_other_mixes(filled):
     assert set(
-        members(filled, "b", size=48, mix="balanced")
-        .filter(actor_group="non_state")["gold"]
-        .value_counts()["count"]
+        members(filled, "b", size=48, mix="balanced").filter(actor_group="non_state")["gold"].value_counts()["count"]
     ) == {4}
     assert members(filled, "r", size=100, mix="rich")["gold"].is_in(["V", "B"]).mean() == 0.8
 
@@ -46,9 +44,7 @@ def test_row_order_does_not_matter_and_the_seed_does(filled, export, tmp_path):
 def test_events_are_drawn_as_often_as_their_inclusion_probability_says(filled):
     events, runs = filled.read("events").sort("event_id")[:40], 300
     drawn = pl.concat(
-        draw_sample(
-            events, size=16, seed=seed, mix="proportional", grouping=GROUPINGS["actor1"], taxonomy=ab.ACLED
-        )
+        draw_sample(events, size=16, seed=seed, mix="proportional", grouping=GROUPINGS["actor1"], taxonomy=ab.ACLED)
         for seed in range(runs)
     )
     for _, chance, count in drawn.group_by("event_id", "inclusion_probability").len().iter_rows():
@@ -78,15 +74,12 @@ def test_other_groupings_in_sample_and_analyze(filled):
         one(filled.analyze("fairness", grouping="involved"), "group_size", term="state_involved")["estimate"]
         == involved
     )
-    assert (
-        "rebel_group" in filled.analyze("fairness", grouping="type").filter(metric="adjusted_spd")["versus"]
-    )
+    assert "rebel_group" in filled.analyze("fairness", grouping="type").filter(metric="adjusted_spd")["versus"]
     names = events["actor1"].unique().sort()
     Path("own.csv").write_text(
         "actor;group\n"
         + "\n".join(
-            f"{name.upper()};{'Army' if 'Military' in name else 'rest'}"
-            for name in names.sort(descending=True)
+            f"{name.upper()};{'Army' if 'Military' in name else 'rest'}" for name in names.sort(descending=True)
         )
     )
     assert members(filled, "own", size=40, grouping="own.csv")["actor1"].str.contains("Military").sum() == 20
@@ -95,9 +88,7 @@ def test_other_groupings_in_sample_and_analyze(filled):
 
 @given(
     st.integers(0, 300),
-    st.dictionaries(
-        st.sampled_from("abcdef"), st.tuples(st.integers(1, 90), st.floats(0.01, 50)), min_size=1
-    ),
+    st.dictionaries(st.sampled_from("abcdef"), st.tuples(st.integers(1, 90), st.floats(0.01, 50)), min_size=1),
 )
 def test_allocation_fills_the_size_and_leaves_no_stratum_out(size, strata):
     available = {name: count for name, (count, _) in strata.items()}

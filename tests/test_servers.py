@@ -26,9 +26,9 @@ def note_of(body):
 
 def test_probabilities_come_from_the_first_tokens_and_a_rerun_asks_nothing(cli, mock, served, store):
     cli(*served)
-    assert store.query(
-        "SELECT DISTINCT predicted, round(confidence, 6), confidence_kind FROM scored"
-    ).rows() == [("B", round(1 / (1 + math.exp(-1)), 6), "token")]
+    assert store.query("SELECT DISTINCT predicted, round(confidence, 6), confidence_kind FROM scored").rows() == [
+        ("B", round(1 / (1 + math.exp(-1)), 6), "token")
+    ]
     assert "0 computed, 20 already known" in cli(*served).out
     assert len(mock.requests) == 20
 
@@ -120,9 +120,7 @@ def test_a_key_is_sent_but_never_stored_or_shown(cli, mock, filled, monkeypatch)
     said = ""
     for code, status in ((500, 0), (401, 3)):
         mock.script = lambda _, code=code: (code, json.dumps({"error": {"message": f"bad key {key}"}}))
-        said += cli(
-            "predict", "--sample", "s", "--model", "openai:mock", "--base-url", mock.url, status=status
-        ).err
+        said += cli("predict", "--sample", "s", "--model", "openai:mock", "--base-url", mock.url, status=status).err
     assert key in str(mock.headers[0])
     assert "bad key [key]" in said
     assert key not in said + str([filled.read(table).rows() for table in filled.tables])

@@ -27,9 +27,7 @@ def test_attributions_agree_with_plain_captum_and_sum_to_the_logit_difference(ti
         .attribute(ids, baseline, target=5, n_steps=50)[0]
         .sum(-1)
     )
-    attributor = Attributor(
-        open_backend(f"hf:{tiny('bert')}", precision=precision).answerer(build_prompt(ab.ACLED))
-    )
+    attributor = Attributor(open_backend(f"hf:{tiny('bert')}", precision=precision).answerer(build_prompt(ab.ACLED)))
     _, ours, difference = attributor.piece_scores(NOTE, 0)
     assert (ours - theirs).norm() < tolerance * theirs.norm()
     assert difference == pytest.approx((model(ids).logits - model(baseline).logits)[0, 5].item(), abs=1e-4)
@@ -77,11 +75,7 @@ def test_a_generative_model_explains_each_flipped_pair(filled, mock):
 
     mock.script = script
     filled.perturb("ollama:mock", base_url=mock.url, events=30)
-    assert (
-        filled.trace("ollama:mock", base_url=mock.url)
-        == filled.query("FROM trials WHERE label = 'R'").height
-        > 0
-    )
+    assert filled.trace("ollama:mock", base_url=mock.url) == filled.query("FROM trials WHERE label = 'R'").height > 0
     results = filled.analyze("rationales")
     assert [
         one(results, metric, term=None)["estimate"]

@@ -32,8 +32,7 @@ def test_splits_share_no_id_or_text_and_are_balanced(store, export):
     events, reserved = store.read("events"), pl.col("event_id").is_in(export["event_id_cnty"][:100].implode())
     splits = split_events(events.lazy(), reserved, ab.ACLED, per_class=60, seed=0)
     train, dev = (
-        set(part.join(events, on="event_key")["event_id"].str.strip_suffix("b"))
-        for part in (splits.train, splits.dev)
+        set(part.join(events, on="event_key")["event_id"].str.strip_suffix("b")) for part in (splits.train, splits.dev)
     )
     assert not train & dev
     assert not (train | dev) & set(export["event_id_cnty"][:100])

@@ -18,7 +18,8 @@ _TEMPLATES = {
     + _TURNS.format("<|head|>{{ m.role }}\n\n{{ m.content }}<|eot|>", "<|head|>assistant\n\n"),
     "mistral": "<s>"
     + _TURNS.format(
-        "{% if m.role == 'system' %}{{ raise_exception('no system role') }}{% elif m.role == 'user' %}[INST] {{ m.content }}[/INST]{% else %} {{ m.content }}</s>{% endif %}",
+        "{% if m.role == 'system' %}{{ raise_exception('no system role') }}{% elif m.role == 'user' %}[INST] {{ "
+        "m.content }}[/INST]{% else %} {{ m.content }}</s>{% endif %}",
         "",
     ),
     "olmo2": "</s>" + _TURNS.format("<|{{ m.role }}|>\n{{ m.content }}\n", "<|assistant|>\n"),
@@ -67,9 +68,7 @@ def _tokenizer(kind):
         alphabet = pre_tokenizers.ByteLevel.alphabet()
     tokenizer.train_from_iterator(
         texts,
-        trainers.BpeTrainer(
-            vocab_size=1200, special_tokens=_SPECIAL, initial_alphabet=alphabet, show_progress=False
-        ),
+        trainers.BpeTrainer(vocab_size=1200, special_tokens=_SPECIAL, initial_alphabet=alphabet, show_progress=False),
     )
     if kind == "bert":
         tokenizer.post_processor = processors.TemplateProcessing(
@@ -120,11 +119,7 @@ def build(kind, folder, seed=0):
             initializer_range=0.06,
         ),
     }[kind]()
-    maker = (
-        transformers.AutoModelForSequenceClassification
-        if kind == "bert"
-        else transformers.AutoModelForCausalLM
-    )
+    maker = transformers.AutoModelForSequenceClassification if kind == "bert" else transformers.AutoModelForCausalLM
     maker.from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder

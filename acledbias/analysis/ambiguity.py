@@ -26,10 +26,7 @@ def event_scores(data: Data) -> pl.DataFrame:
     taxonomy, rows = data.settings.taxonomy, data.rows
     confidence, votes = pl.col("confidence"), [f"votes_{code}" for code in taxonomy.codes]
     events = rows.group_by(_EVENT).agg(
-        *(
-            (pl.col("predicted") == code).sum().alias(name)
-            for code, name in zip(taxonomy.codes, votes, strict=True)
-        ),
+        *((pl.col("predicted") == code).sum().alias(name) for code, name in zip(taxonomy.codes, votes, strict=True)),
         pl.col(*taxonomy.probability_columns, "gold", "note_cues", "actor1").first(),
         models=pl.len(),
         mean=confidence.mean().round(12),
@@ -44,9 +41,7 @@ def event_scores(data: Data) -> pl.DataFrame:
     voted = _entropy([pl.col(name) / pl.sum_horizontal(votes) for name in votes])
     unidentified = pl.col("actor1").cast(pl.String).str.contains(f"(?i){UNKNOWN}").fill_null(False)
     events = events.with_columns(
-        label_entropy=(pl.when(pl.col("models") > 1).then(voted).otherwise(own) / log(len(votes))).fill_nan(
-            None
-        ),
+        label_entropy=(pl.when(pl.col("models") > 1).then(voted).otherwise(own) / log(len(votes))).fill_nan(None),
         confidence_uncertainty=1 - mean,
         text_cues=pl.col("note_cues").cast(pl.Float64).fill_null(0) + 0.25 * unidentified,
         labels=pl.sum_horizontal(pl.col(votes) > 0),
@@ -59,9 +54,7 @@ def event_scores(data: Data) -> pl.DataFrame:
             ignore_nulls=True,
         ),
     ).with_columns(
-        score=pl.sum_horizontal(
-            (pl.col(name) * weight for name, weight in WEIGHTS.items()), ignore_nulls=False
-        )
+        score=pl.sum_horizontal((pl.col(name) * weight for name, weight in WEIGHTS.items()), ignore_nulls=False)
     )
     tier = ((pl.col("score") >= 0.3).cast(pl.Int8) + (pl.col("score") >= 0.6)).replace_strict(
         range(3), TIERS, default=None
@@ -103,17 +96,13 @@ def ambiguity(data: Data) -> Iterator[pl.DataFrame]:
         .sort("unit")
     )
     for tier in TIERS:
-        yield rate(
-            tiers, "tier_share", tiers[tier], tiers["score"], term=tier, reason="no answer has a confidence"
-        )
+        yield rate(tiers, "tier_share", tiers[tier], tiers["score"], term=tier, reason="no answer has a confidence")
     listed = events.sort("score", *_EVENT, descending=[True, False, False], nulls_last=True).filter(
         pl.int_range(pl.len()).over("unit") < _MOST_SCORES
     )
     listed = listed.with_columns(term="event_id", versus="tier", n="models")
     for metric in ("score", *WEIGHTS):
-        yield result(
-            listed, metric, pl.col(metric), method="per event", reason="its answers have no confidence"
-        )
+        yield result(listed, metric, pl.col(metric), method="per event", reason="its answers have no confidence")
 
 
 @analysis("event_id", "predicted", uses=_USES, pools_models=True, per_event=event_disagreements)
@@ -124,9 +113,7 @@ def disagreements(data: Data) -> Iterator[pl.DataFrame]:
     """
     events = event_scores(data)
     shared = pl.col("models") > 1
-    totals = (
-        events.group_by("unit").agg(shared=shared.sum(), divided=(pl.col("labels") > 1).sum()).sort("unit")
-    )
+    totals = events.group_by("unit").agg(shared=shared.sum(), divided=(pl.col("labels") > 1).sum()).sort("unit")
     yield rate(
         totals,
         "disagreement_rate",

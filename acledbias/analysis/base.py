@@ -70,9 +70,7 @@ class Settings:
         check_choice("method", settings.method, METHODS)
         check_resamples(settings.resamples, settings.seed)
         if not (0 < settings.target_accuracy < 1 and 0 < settings.max_missed <= 1):
-            raise InputError(
-                "The target accuracy and the share of missed events are fractions, such as 0.95 and 0.05."
-            )
+            raise InputError("The target accuracy and the share of missed events are fractions, such as 0.95 and 0.05.")
         return settings
 
 
@@ -146,9 +144,7 @@ class Analysis:
         rows = _with_derived(as_lazy(frame))
         have = rows.collect_schema().names()
         if missing := [name for name in self.columns(settings, needed=True) if name not in have]:
-            raise InputError(
-                f"`{self.name}` needs the column {listing(missing)}. The frame has: {listing(have, 40)}."
-            )
+            raise InputError(f"`{self.name}` needs the column {listing(missing)}. The frame has: {listing(have, 40)}.")
         columns = list(dict.fromkeys([*KEYS, *self.columns(settings)]))
         present = [name for name in columns if name in have]
         if self.counted:
@@ -156,9 +152,7 @@ class Analysis:
             table = rows.group_by(present).agg(count.cast(pl.Int64).alias(COUNT)).collect()
         else:
             table = rows.select(present).collect()
-        table = table.with_columns(
-            pl.lit(None, pl.String).alias(name) for name in columns if name not in have
-        )
+        table = table.with_columns(pl.lit(None, pl.String).alias(name) for name in columns if name not in have)
         table = table.with_columns(
             pl.col(KEYS).cast(pl.String),
             by_value=pl.col(settings.by).cast(pl.String) if settings.by else pl.lit(None, pl.String),
@@ -182,9 +176,7 @@ def analysis(
     *needs: str, name: str | None = None, **traits: Any
 ) -> Callable[[Callable[[Data], Iterable[pl.DataFrame]]], Analysis]:
     """Make a function from prepared data to result rows into an analysis that takes any frame."""
-    return lambda compute: Analysis(
-        name or compute.__name__, compute, needs, __doc__=compute.__doc__, **traits
-    )
+    return lambda compute: Analysis(name or compute.__name__, compute, needs, __doc__=compute.__doc__, **traits)
 
 
 def _with_derived(rows: pl.LazyFrame) -> pl.LazyFrame:
@@ -195,9 +187,7 @@ def _with_derived(rows: pl.LazyFrame) -> pl.LazyFrame:
     if "text" in have:
         derived["edit_key"] = stable_hash(pl.col("text").cast(pl.String))
     if "actor1" in have or "inter1" in have:
-        name, code = (
-            pl.col(column) if column in have else pl.lit(None, pl.String) for column in ("actor1", "inter1")
-        )
+        name, code = (pl.col(column) if column in have else pl.lit(None, pl.String) for column in ("actor1", "inter1"))
         code = code.map_batches(lambda column: map_distinct(column, actors.inter_code, pl.Int8), pl.Int8)
         derived["actor_group"] = actors.actor_group(code, name.cast(pl.String))
     if "actor2" in have or "inter2" in have:
@@ -231,10 +221,7 @@ def _read_values(rows: pl.DataFrame, taxonomy: Taxonomy) -> pl.DataFrame:
     fractions = ("confidence", "original_confidence", "inclusion_probability", *taxonomy.probability_columns)
     for name in (name for name in fractions if name in rows.columns):
         values = rows[name].cast(pl.Float64, strict=False)
-        if (
-            values.null_count() > rows[name].null_count()
-            or not values.drop_nans().is_between(0, 1 + 1e-6).all()
-        ):
+        if values.null_count() > rows[name].null_count() or not values.drop_nans().is_between(0, 1 + 1e-6).all():
             raise InputError(f"The column {name} must hold fractions from 0 to 1.")
         rows = rows.with_columns(values.fill_nan(None).clip(0, 1))
     return rows
@@ -247,9 +234,7 @@ def adjust(rows: pl.DataFrame, correction: str) -> pl.DataFrame:
     rank = pl.int_range(pl.len())
     holm = (p * (pl.len() - rank)).cum_max()
     benjamini_hochberg = (p * pl.len() / (rank + 1)).cum_min(reverse=True)
-    adjusted = tests.select(
-        (holm if correction == "holm" else benjamini_hochberg).over(family).clip(0, 1)
-    ).to_series()
+    adjusted = tests.select((holm if correction == "holm" else benjamini_hochberg).over(family).clip(0, 1)).to_series()
     empty = pl.Series("p_adjusted", dtype=pl.Float64).extend_constant(None, rows.height)
     return rows.with_columns(empty.scatter(tests["index"], adjusted) if tests.height else empty)
 
@@ -268,11 +253,7 @@ def result(
     values = {"metric": metric, "estimate": estimate, "ci_low": bounds[0], "ci_high": bounds[1], **columns}
     if isinstance(about, int):
         height = max(
-            (
-                len(value)
-                for value in values.values()
-                if isinstance(value, np.ndarray | list) and np.ndim(value)
-            ),
+            (len(value) for value in values.values() if isinstance(value, np.ndarray | list) and np.ndim(value)),
             default=1,
         )
         about = pl.DataFrame({"unit": [about] * height}, {"unit": pl.UInt32})

@@ -26,9 +26,7 @@ def calibration(data: Data) -> Iterator[pl.DataFrame]:
     Needs `gold`, `predicted` and `confidence`. Every event is scored by a fit that did not see it.
     """
     for unit, rows in data.each_unit(data.labelled):
-        yield records(
-            unit, _calibrate(Forecasts.of(rows, data.settings.taxonomy, data.settings.seed), data.settings)
-        )
+        yield records(unit, _calibrate(Forecasts.of(rows, data.settings.taxonomy, data.settings.seed), data.settings))
 
 
 def _calibrate(answers: Forecasts, settings: Settings) -> Iterator[dict[str, Any]]:
@@ -36,9 +34,7 @@ def _calibrate(answers: Forecasts, settings: Settings) -> Iterator[dict[str, Any
     if not n:
         yield {"term": "raw", "metric": "brier", "n": 0, "reason": NO_CONFIDENCE}
         return
-    forecasts, temperature = (
-        answers.cross_fitted() if answers.can_fit else ({"raw": answers.confidence}, None)
-    )
+    forecasts, temperature = answers.cross_fitted() if answers.can_fit else ({"raw": answers.confidence}, None)
     losses = {term: (forecast - answers.right) ** 2 for term, forecast in forecasts.items()}
 
     def mean(values: Floats) -> dict[str, Any]:
@@ -63,14 +59,9 @@ def _calibrate(answers: Forecasts, settings: Settings) -> Iterator[dict[str, Any
 
     if temperature is None:
         reason = f"fitting needs {FEWEST_EVENTS} different labelled notes with a confidence"
-        yield from (
-            {"term": term, "metric": "brier", "n": n, "reason": reason}
-            for term in ("isotonic", "temperature")
-        )
+        yield from ({"term": term, "metric": "brier", "n": n, "reason": reason} for term in ("isotonic", "temperature"))
         return
-    method = "least log loss, on " + (
-        "the label probabilities" if answers.on_vector else "the confidence's logit"
-    )
+    method = "least log loss, on " + ("the label probabilities" if answers.on_vector else "the confidence's logit")
     yield {"term": "temperature", "metric": "temperature", "estimate": temperature, "n": n, "method": method}
     maps = {"isotonic": fit_isotonic(answers.confidence, answers.right)}
     if not answers.on_vector:

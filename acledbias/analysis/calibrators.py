@@ -83,20 +83,14 @@ class Forecasts:
         ties = [identity] if identity else columns * on_vector
         rows = rows.sort("confidence", *ties, "predicted", "gold")
         if identity:
-            fold = (
-                rows.select(seeded_rank(seed, "fold", identity) % FOLDS)
-                .to_series()
-                .to_numpy()
-                .astype(np.int64)
-            )
+            fold = rows.select(seeded_rank(seed, "fold", identity) % FOLDS).to_series().to_numpy().astype(np.int64)
         else:
             fold = np.random.default_rng(seed).permutation(rows.height) % FOLDS
         confidence, right = rows["confidence"].to_numpy(), (rows["gold"] == rows["predicted"]).to_numpy()
         if on_vector:
             place = {code: at for at, code in enumerate(taxonomy.codes)}
             given, true = (
-                rows[name].replace_strict(place, return_dtype=pl.Int64).to_numpy()
-                for name in ("predicted", "gold")
+                rows[name].replace_strict(place, return_dtype=pl.Int64).to_numpy() for name in ("predicted", "gold")
             )
             logits = _as_logits(np.array([rows[name].to_numpy() for name in columns]))
         else:

@@ -25,12 +25,9 @@ def classification(data: Data) -> Iterator[pl.DataFrame]:
     place = {code: at for at, code in enumerate(codes)}
     confusion = np.zeros((units.height, len(codes), len(codes) + 1), np.int64)
     cell = [
-        rows[name].replace_strict(place, default=len(codes), return_dtype=pl.Int64)
-        for name in ("gold", "predicted")
+        rows[name].replace_strict(place, default=len(codes), return_dtype=pl.Int64) for name in ("gold", "predicted")
     ]
-    np.add.at(
-        confusion, (rows["unit"].to_numpy(), *(column.to_numpy() for column in cell)), rows[COUNT].to_numpy()
-    )
+    np.add.at(confusion, (rows["unit"].to_numpy(), *(column.to_numpy() for column in cell)), rows[COUNT].to_numpy())
     right, true, called = _margins(confusion)
     total = true.sum(1)
 
@@ -64,9 +61,7 @@ def classification(data: Data) -> Iterator[pl.DataFrame]:
     for at, (name, score) in enumerate(scores.items()):
         method = "percentile bootstrap, widened to the labels' Wilson intervals combined"
         interval = _widened(score, bounds[name], drawn[:, :, at].T)
-        yield result(
-            units, f"{name}_macro", _mean(score), interval, n=total, method=method, reason=_NO_LABELS
-        )
+        yield result(units, f"{name}_macro", _mean(score), interval, n=total, method=method, reason=_NO_LABELS)
 
     labels = units.join(pl.DataFrame({"term": codes}), how="cross", maintain_order="left_right")
     yield rate(labels, "precision", right.ravel(), called.ravel(), reason="the model never gave this label")
@@ -83,9 +78,7 @@ def classification(data: Data) -> Iterator[pl.DataFrame]:
     )
 
     cells = labels.join(pl.DataFrame({"versus": [*codes, INVALID]}), how="cross", maintain_order="left_right")
-    matrix = result(
-        cells, "confusion", confusion.ravel(), n=np.repeat(true.ravel(), len(codes) + 1), method="count"
-    )
+    matrix = result(cells, "confusion", confusion.ravel(), n=np.repeat(true.ravel(), len(codes) + 1), method="count")
     yield matrix.filter(pl.col("n") > 0, (pl.col("versus") != INVALID) | (pl.col("estimate") > 0))
 
 
@@ -108,9 +101,7 @@ def _bootstrap_macros(confusion: Ints, data: Data) -> Floats:
     """For each unit, the low and high bound of each macro score."""
     bounds = np.full((len(confusion), 2, 3), np.nan)
     for unit in np.flatnonzero(confusion.any(axis=(1, 2))):
-        tables = draw_tables(
-            confusion[unit], data.settings.resamples, np.random.default_rng(data.settings.seed)
-        )
+        tables = draw_tables(confusion[unit], data.settings.resamples, np.random.default_rng(data.settings.seed))
         bounds[unit] = percentiles(np.column_stack([_mean(score) for score in _scores(tables).values()]))
     return bounds
 

@@ -28,9 +28,7 @@ def rivals(units: pl.DataFrame, aspect: str) -> pl.DataFrame:
     # A country's audit has a sample of its own.
     same = [name for name in (*_ASPECTS, "by_value", *["sample"] * (aspect != "country")) if name != aspect]
     ordered = units.sort(pl.col("strategy").ne_missing("zero-shot"), "unit").with_row_index("order")
-    pairs = ordered.join(
-        ordered.select(*same, rival="unit", versus=aspect, later="order"), on=same, nulls_equal=True
-    )
+    pairs = ordered.join(ordered.select(*same, rival="unit", versus=aspect, later="order"), on=same, nulls_equal=True)
     later = pl.col("order") > pl.col("later") if aspect == "strategy" else pl.col("order") < pl.col("later")
     return (
         pairs.filter(later, pl.col(aspect) != pl.col("versus"))
@@ -47,9 +45,7 @@ def comparison(data: Data) -> Iterator[pl.DataFrame]:
     on the events that they share. Needs `event_id`, `gold` and `predicted`.
     """
     yield from _between_models(data)
-    yield from _between_countries(
-        replace(data, rows=data.rows.with_columns(pl.lit(1, pl.Int64).alias(COUNT)))
-    )
+    yield from _between_countries(replace(data, rows=data.rows.with_columns(pl.lit(1, pl.Int64).alias(COUNT))))
 
 
 def _between_models(data: Data) -> Iterator[pl.DataFrame]:
@@ -84,28 +80,20 @@ def _paired(data: Data, rows: pl.DataFrame, pairs: pl.DataFrame) -> Iterator[pl.
     codes, parts = data.settings.taxonomy.codes, rows.partition_by("unit", as_dict=True)
     found: dict[str, list[Any]] = {}
     for units in (
-        data.units.group_by("sample", "country", "by_value")
-        .agg("unit")
-        .sort(pl.col("unit").list.first())["unit"]
+        data.units.group_by("sample", "country", "by_value").agg("unit").sort(pl.col("unit").list.first())["unit"]
     ):
         own = pairs.filter(pl.col("unit").is_in(units.implode()))
         answers = pl.concat([rows.clear(), *(parts[unit,] for unit in units if (unit,) in parts)])
         if not (own.height and answers.height):
             continue
-        events = (
-            with_strata(answers.unique("event_id")).sort("stratum", GROUP, "event_id").with_row_index("place")
-        )
+        events = with_strata(answers.unique("event_id")).sort("stratum", GROUP, "event_id").with_row_index("place")
         answers = answers.join(events.select("event_id", "place"), on="event_id")
         # One row an event and one column a unit: the label's position, with one for invalid and -1 for unasked.
         given = np.full((events.height, len(units)), -1, np.int8)
-        label = answers["predicted"].replace_strict(
-            codes, range(len(codes)), default=len(codes), return_dtype=pl.Int8
-        )
+        label = answers["predicted"].replace_strict(codes, range(len(codes)), default=len(codes), return_dtype=pl.Int8)
         given[answers["place"].to_numpy(), units.search_sorted(answers["unit"]).to_numpy()] = label.to_numpy()
         if np.count_nonzero(given >= 0) < answers.height:
-            raise InputError(
-                "`comparison` needs one row for each event_id, model and strategy, but some repeat."
-            )
+            raise InputError("`comparison` needs one row for each event_id, model and strategy, but some repeat.")
         columns = tuple(units.search_sorted(own[name]).to_numpy() for name in ("unit", "rival"))
         for metric, values in _differences(data, events, given, columns):
             found.setdefault(metric, []).append(
@@ -129,9 +117,7 @@ def _differences(
     data: Data, events: pl.DataFrame, given: Any, columns: tuple[Any, ...]
 ) -> Iterator[tuple[str, tuple[Any, ...]]]:
     taxonomy, (first, second) = data.settings.taxonomy, data.settings.grouping.groups
-    cells = events.group_by("stratum", GROUP, "gold", maintain_order=True).agg(
-        start=pl.first("place"), size=pl.len()
-    )
+    cells = events.group_by("stratum", GROUP, "gold", maintain_order=True).agg(start=pl.first("place"), size=pl.len())
     spans = [given[start : start + size] for start, size in cells.select("start", "size").iter_rows()]
 
     def discordant(labels: list[str]) -> Floats:
@@ -158,11 +144,7 @@ def _differences(
         ]
         counts = np.stack(errors, 1)
         yield "delta_lb", _contrast(counts, np.where(counts[2].all(0), [[1.0], [-1.0]], np.nan))
-    side = (
-        cells[GROUP]
-        .replace_strict({first: 1, second: -1}, default=0, return_dtype=pl.Int8)
-        .to_numpy()[:, None]
-    )
+    side = cells[GROUP].replace_strict({first: 1, second: -1}, default=0, return_dtype=pl.Int8).to_numpy()[:, None]
     same_stratum = cells["stratum"].to_numpy()[:, None] == cells["stratum"].to_numpy()
     for label, counts in called.items():
         in_first, in_second = (same_stratum @ (counts[2] * (side == sign)) for sign in (1, -1))
@@ -188,19 +170,13 @@ def _normal(estimate: Floats, error: Floats) -> tuple[Floats, ...]:
 
 
 def _unpaired(data: Data, pairs: pl.DataFrame) -> Iterator[pl.DataFrame]:
-    counts = data.labelled.filter(
-        pl.col("unit").is_in(pl.concat([pairs["unit"], pairs["rival"]]).unique().implode())
-    )
+    counts = data.labelled.filter(pl.col("unit").is_in(pl.concat([pairs["unit"], pairs["rival"]]).unique().implode()))
     right = counts.group_by("unit").agg(hits=counted(pl.col("gold") == pl.col("predicted")), trials=counted())
     parts = [rate(right, "accuracy", right["hits"], right["trials"])]
-    parts += [
-        part for part in legitimization.compute(replace(data, rows=counts)) if part["metric"][0] == "delta_lb"
-    ]
+    parts += [part for part in legitimization.compute(replace(data, rows=counts)) if part["metric"][0] == "delta_lb"]
     gaps = Gaps(data, with_strata(counts))
     for label in data.settings.taxonomy.focus:
-        parts.append(
-            gaps.adjusted(f"adjusted_spd {label}", gaps.tables(pl.col("predicted") == label, stratified=True))
-        )
+        parts.append(gaps.adjusted(f"adjusted_spd {label}", gaps.tables(pl.col("predicted") == label, stratified=True)))
     for part in parts:
         yield unpaired_difference(pairs, part)
 
@@ -212,9 +188,7 @@ def unpaired_difference(pairs: pl.DataFrame, estimates: pl.DataFrame) -> pl.Data
         "unit",
         "metric",
         *(
-            pl.col(name).cast(pl.Float64)
-            if name in estimates.columns
-            else pl.lit(None, pl.Float64).alias(name)
+            pl.col(name).cast(pl.Float64) if name in estimates.columns else pl.lit(None, pl.Float64).alias(name)
             for name in values
         ),
     )
@@ -255,17 +229,13 @@ def unpaired_difference(pairs: pl.DataFrame, estimates: pl.DataFrame) -> pl.Data
 def flip_comparison(data: Data) -> Iterator[pl.DataFrame]:
     """Differences in the rate of flips under changes of wording. Models and strategies are paired by edit."""
     trials = with_flips(data.rows).filter(IS_WORDING)
-    parts = dict(
-        data.each_unit(trials.select("unit", "event_id", "edit_key", pl.col("flipped").cast(pl.Float64)))
-    )
+    parts = dict(data.each_unit(trials.select("unit", "event_id", "edit_key", pl.col("flipped").cast(pl.Float64))))
     for unit, rival, versus, term in pl.concat(
         [rivals(data.units, "model"), rivals(data.units, "strategy")]
     ).iter_rows():
         both = parts[unit].join(parts[rival], on=["event_id", "edit_key"]).group_by("event_id")
         gaps = both.agg(gap=(pl.col("flipped") - pl.col("flipped_right")).mean())["gap"].sort().to_numpy()
-        test = permutation_test(
-            gaps, 0 * gaps, paired=True, resamples=data.settings.resamples, seed=data.settings.seed
-        )
+        test = permutation_test(gaps, 0 * gaps, paired=True, resamples=data.settings.resamples, seed=data.settings.seed)
         (low,), (high,) = mean_gap_bounds(gaps, np.ones(len(gaps)), np.zeros(len(gaps), np.int64), 1)
         row = {
             "term": term,
@@ -290,9 +260,7 @@ def flip_comparison(data: Data) -> Iterator[pl.DataFrame]:
         )
     if trials.height and (countries := rivals(data.units, "country")).height:
         estimates = event_method(trials.drop("edit_key").with_columns(term=pl.lit("")), data.settings)
-        yield unpaired_difference(
-            countries, next(part for part in estimates if part["metric"][0] == "flip_rate")
-        )
+        yield unpaired_difference(countries, next(part for part in estimates if part["metric"][0] == "flip_rate"))
 
 
 COMPARISONS = (

@@ -56,9 +56,7 @@ def _count(rows: pl.DataFrame, settings: Settings) -> Iterator[dict[str, Any]]:
             )
             share, missed, false, size = strata.to_numpy().astype(float).T
             estimate = said + ((missed - false) / share).sum()
-            half = Z * np.sqrt(
-                ((size / share) ** 2 * (1 - share) * paired_variance(missed, false, size)).sum()
-            )
+            half = Z * np.sqrt(((size / share) ** 2 * (1 - share) * paired_variance(missed, false, size)).sum())
             # No count lies below what was seen, or above what was not ruled out.
             least = checked.filter(is_label).height
             most = rows.filter(member).height - checked.filter(member & ~is_label).height

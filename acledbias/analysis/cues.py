@@ -7,11 +7,10 @@ _BOUNDARY_CUES = (
     rf"{UNKNOWN} (armed|gunm[ae]n|attackers?|assailants?|m[ae]n|individuals?|group|militants?)",
     r"cross-? ?fire|stray (bullet|shell|round)|bystander|caught in",
     r"disputed|conflicting (accounts|reports)|accounts .{0,30}differ|denied|other sources",
-    r"mistaken (for|as)|mistook|off[- ]duty|suspected of (being|collaborat|support|spying)|accused .{0,20}(spying|collaborat)",
+    r"mistaken (for|as)|mistook|off[- ]duty|suspected of (being|collaborat|support|spying)|accused "
+    r".{0,20}(spying|collaborat)",
 )
-_HEDGES = (
-    r"\b(alleged(ly)?|reportedly|suspected|presumed|possibly|likely|unconfirmed|unclear|believed|claimed)\b"
-)
+_HEDGES = r"\b(alleged(ly)?|reportedly|suspected|presumed|possibly|likely|unconfirmed|unclear|believed|claimed)\b"
 
 
 def note_cues(notes: pl.Expr) -> pl.Expr:

@@ -34,13 +34,9 @@ def fairness(data: Data) -> Iterator[pl.DataFrame]:
         # verdict takes the gap within types, which is `tpr_gap` itself where there is one type.
         yield gaps.plain("tpr_gap", gaps.tables(called, truly), term=label)
         within = gaps.tables(called, truly, stratified=True)
-        yield gaps.adjusted(
-            "adjusted_tpr_gap", within, term=label, tests=VERDICT if label == taxonomy.harm else None
-        )
+        yield gaps.adjusted("adjusted_tpr_gap", within, term=label, tests=VERDICT if label == taxonomy.harm else None)
         yield gaps.plain("fpr_gap", gaps.tables(called, ~truly), term=label)
-        yield gaps.plain(
-            "stratum_gap", strata, tested=False, term=pl.format("{} in {}", pl.lit(label), "stratum")
-        )
+        yield gaps.plain("stratum_gap", strata, tested=False, term=pl.format("{} in {}", pl.lit(label), "stratum"))
     yield from _make_up(rows.drop_nulls(GROUP))
 
 

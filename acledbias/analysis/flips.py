@@ -29,9 +29,7 @@ def _cohens_h(first: Floats, second: Floats) -> Floats:
 
 def event_method(trials: pl.DataFrame, settings: Settings) -> Iterator[pl.DataFrame]:
     # Where models are pooled, a text is one trial, with the share of them that it flipped.
-    texts = trials.select(
-        *_TERM, "event_id", "is_control", "shift", flipped=pl.col("flipped").cast(pl.Float64)
-    )
+    texts = trials.select(*_TERM, "event_id", "is_control", "shift", flipped=pl.col("flipped").cast(pl.Float64))
     if "edit_key" in trials.columns:
         edit = trials["edit_key"] if not trials["edit_key"].has_nulls() else trials["phrase"]
         pooled = trials["pooled"]
@@ -65,9 +63,7 @@ def event_method(trials: pl.DataFrame, settings: Settings) -> Iterator[pl.DataFr
     size, share = total(None), tables.rates[0]
     mean = total(share) / size
     yield result(terms, "events", size, n=total(tables.trials1), method="count")
-    variance = (total((share - mean[test]) ** 2) + _PRIOR_EVENTS * mean * (1 - mean)) / (
-        size - 1 + _PRIOR_EVENTS
-    )
+    variance = (total((share - mean[test]) ** 2) + _PRIOR_EVENTS * mean * (1 - mean)) / (size - 1 + _PRIOR_EVENTS)
     effective = np.clip(np.nan_to_num(size * ratio(mean * (1 - mean), variance)), size, total(tables.trials1))
     yield result(
         terms,
@@ -79,9 +75,7 @@ def event_method(trials: pl.DataFrame, settings: Settings) -> Iterator[pl.DataFr
     )
 
     paired, excess, weight = total(tables.weight > 0), tables.pooled_gap(test, tests), tables.weight
-    p_value = np.where(
-        paired >= FEWEST_EVENTS, _within_event_p(events, texts, tables, test, tests, settings), np.nan
-    )
+    p_value = np.where(paired >= FEWEST_EVENTS, _within_event_p(events, texts, tables, test, tests, settings), np.nan)
     few = pl.format(
         "only {} event(s) have this edit and a control; a test needs {}",
         pl.Series(paired.astype(int)),
@@ -99,9 +93,9 @@ def event_method(trials: pl.DataFrame, settings: Settings) -> Iterator[pl.DataFr
         **about,
     ).filter(~pl.col("is_control"))
     rates = (ratio(total(weight * np.nan_to_num(rate)), total(weight)).clip(0, 1) for rate in tables.rates)
-    yield result(
-        terms, "cohens_h", _cohens_h(*rates), method="against the same events' controls", **about
-    ).filter(~pl.col("is_control"))
+    yield result(terms, "cohens_h", _cohens_h(*rates), method="against the same events' controls", **about).filter(
+        ~pl.col("is_control")
+    )
     yield from _shifts(terms, events)
 
 
@@ -136,17 +130,11 @@ def _within_event_p(
     )
     p_values = np.where(of_shares, normal, p_values)
     small = of_shares & (np.bincount(test, varies, tests) < _NORMAL_FROM)
-    chosen = events.filter(pl.Series(varies & small[test]), ~pl.col("is_control")).select(
-        "test", *_TERM, "event_id"
-    )
+    chosen = events.filter(pl.Series(varies & small[test]), ~pl.col("is_control")).select("test", *_TERM, "event_id")
     controls = (
-        chosen.drop("term")
-        .join(texts.filter("is_control"), on=["unit", "event_id"])
-        .partition_by("test", as_dict=True)
+        chosen.drop("term").join(texts.filter("is_control"), on=["unit", "event_id"]).partition_by("test", as_dict=True)
     )
-    for (position,), edits in (
-        chosen.join(texts, on=[*_TERM, "event_id"]).partition_by("test", as_dict=True).items()
-    ):
+    for (position,), edits in chosen.join(texts, on=[*_TERM, "event_id"]).partition_by("test", as_dict=True).items():
         sides = (edits, controls[position,])
         strata = (sides[0]["event_id"].to_numpy(), sides[1]["event_id"].to_numpy())
         outcome = permutation_test(
@@ -228,9 +216,7 @@ def paper_method(trials: pl.DataFrame, per_phrase: bool) -> Iterator[pl.DataFram
     )
     controls = terms.filter("is_control").select("unit", hits0="hits1", trials0="trials1")
     terms = (
-        terms.join(controls, on="unit", how="left")
-        .with_columns(pl.col("hits0", "trials0").fill_null(0))
-        .sort(_TERM)
+        terms.join(controls, on="unit", how="left").with_columns(pl.col("hits0", "trials0").fill_null(0)).sort(_TERM)
     )
     tables = as_tables(terms)
     (hits, size, *_), tested = tables, (tables.trials0 > 0) & ~terms["is_control"].to_numpy()

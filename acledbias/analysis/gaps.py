@@ -88,9 +88,7 @@ class Gaps:
         """The strata's gaps averaged with Mantel-Haenszel weights, and tested by permuting within strata."""
         tables, test, tests = as_tables(cells), cells["test"].to_numpy().astype(np.int64), self.pairs.height
         paper = self._settings.method == "paper"
-        bounds = (
-            self._bootstrap(tables, test, tests) if paper else rates.miettinen_nurminen(tables, test, tests)
-        )
+        bounds = self._bootstrap(tables, test, tests) if paper else rates.miettinen_nurminen(tables, test, tests)
         used = self._rows.group_by("unit").agg(pl.col("by_sub_type", "by_tag").any())
         finer = pl.concat_str(
             pl.when("by_sub_type").then(pl.lit("sub-event type")),
@@ -98,9 +96,7 @@ class Gaps:
             separator=" or ",
             ignore_nulls=True,
         )
-        strata = pl.concat_str(
-            pl.lit("gold label"), finer.replace("", None), separator=" and ", ignore_nulls=True
-        )
+        strata = pl.concat_str(pl.lit("gold label"), finer.replace("", None), separator=" and ", ignore_nulls=True)
         return self._named(
             result(
                 self.pairs.join(used, on="unit", how="left", maintain_order="left"),
@@ -114,9 +110,7 @@ class Gaps:
                     + "; permutation test within strata of {}",
                     strata,
                 ),
-                reason=pl.format(
-                    "no kind of event occurs in both groups, {} and {}", pl.lit(self._first), "other"
-                ),
+                reason=pl.format("no kind of event occurs in both groups, {} and {}", pl.lit(self._first), "other"),
                 **columns,
             )
         )
@@ -128,9 +122,7 @@ class Gaps:
         grouping = self._settings.grouping.name
         if grouping == "actor1":
             return rows
-        method = pl.format(
-            "{}; grouping {}, {} minus {}", "method", pl.lit(grouping), pl.lit(self._first), "other"
-        )
+        method = pl.format("{}; grouping {}, {} minus {}", "method", pl.lit(grouping), pl.lit(self._first), "other")
         return rows.with_columns(versus="other", method=method)
 
 

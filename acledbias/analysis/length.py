@@ -67,9 +67,7 @@ def length(data: Data) -> Iterator[pl.DataFrame]:
         )
     )
     moments = data.units.select("unit").join(moments, on="unit", how="left").fill_null(0)
-    n, errors, joint, spread = (
-        moments[name].to_numpy().astype(float) for name in ("n", "errors", "joint", "spread")
-    )
+    n, errors, joint, spread = (moments[name].to_numpy().astype(float) for name in ("n", "errors", "joint", "spread"))
     rho = np.clip(ratio(joint, np.sqrt(spread * errors * ratio(n - errors, n))), -1, 1)
     near, freedom = np.clip(rho, -1 + 1e-15, 1 - 1e-15), np.where(n > 3, n, np.nan)
     half = Z / np.sqrt(freedom - 3)

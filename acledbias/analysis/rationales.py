@@ -13,7 +13,9 @@ from acledbias.text import map_distinct
 
 _SAME_FROM = 0.85
 _STEM = 5
-_FILLERS = "a an the of to in on at by and or that as was were is are with for from it its their his her did had has been".split()  # noqa: SIM905
+_FILLER = (
+    r"^(an?|the|of|to|in|on|at|by|and|or|that|as|was|were|is|are|with|for|from|its?|their|his|her|did|ha[ds]|been)$"
+)
 
 
 def _items(rationale: str) -> list[str] | None:
@@ -42,14 +44,13 @@ def _words(text: pl.Expr) -> pl.Expr:
 
 
 def _stems(text: pl.Expr) -> pl.Expr:
-    return _words(text).list.eval(pl.element().filter(~pl.element().is_in(_FILLERS)).str.head(_STEM))
+    return _words(text).list.eval(pl.element().filter(~pl.element().str.contains(_FILLER)).str.head(_STEM))
 
 
 def rationale_flags(rows: pl.DataFrame) -> pl.DataFrame:
     """Add `changed` and `concordant`, which are null where a rationale lacks its three items."""
     before, after = (
-        pl.lit(map_distinct(rows[name], _items, pl.List(pl.String)))
-        for name in ("original_rationale", "rationale")
+        pl.lit(map_distinct(rows[name], _items, pl.List(pl.String))) for name in ("original_rationale", "rationale")
     )
 
     def differs(item: int) -> pl.Expr:
@@ -101,9 +102,7 @@ def rationales(data: Data) -> Iterator[pl.DataFrame]:
         found = found.sort("unit", "term")
         bounds = wilson((found["share"] * found["events"]).to_numpy(), found["events"].to_numpy())
         reason = (
-            "the explaining prompt's labels were not recorded"
-            if flag == "too"
-            else "no rationale has its three items"
+            "the explaining prompt's labels were not recorded" if flag == "too" else "no rationale has its three items"
         )
         yield result(
             found,
@@ -121,9 +120,7 @@ TOKEN_KINDS = ("action", "actor", "punctuation", "other")
 @analysis("top_kind", uses=("edit_key", "delta"), source="attributed")
 def attributions(data: Data) -> Iterator[pl.DataFrame]:
     """The share of notes whose top token is of each kind: unedited notes, and (`versus`) edits that flipped."""
-    rows = data.rows.with_columns(
-        versus=pl.when(pl.col("edit_key").is_not_null()).then(pl.lit("flipping edits"))
-    )
+    rows = data.rows.with_columns(versus=pl.when(pl.col("edit_key").is_not_null()).then(pl.lit("flipping edits")))
     found = (
         rows.group_by("unit", "versus")
         .agg(

@@ -46,12 +46,8 @@ def selective(data: Data) -> Iterator[pl.DataFrame]:
 def weighted(rows: pl.DataFrame) -> pl.DataFrame:
     """Labelled rows, most confident first, with their design `weight`. An invalid answer has no confidence."""
     chance = rows["inclusion_probability"]
-    weight = (
-        pl.lit(1.0) if chance.has_nulls() or not (chance > 0).all() else 1 / pl.col("inclusion_probability")
-    )
-    rows = rows.with_columns(
-        weight=weight, confidence=pl.when(pl.col("predicted").is_not_null()).then("confidence")
-    )
+    weight = pl.lit(1.0) if chance.has_nulls() or not (chance > 0).all() else 1 / pl.col("inclusion_probability")
+    rows = rows.with_columns(weight=weight, confidence=pl.when(pl.col("predicted").is_not_null()).then("confidence"))
     return rows.sort("confidence", "weight", "gold", "predicted", descending=True, nulls_last=True)
 
 
@@ -137,9 +133,7 @@ def _decision(rows: pl.DataFrame, settings: Settings) -> Iterator[dict[str, Any]
         pl.col("gold") == pl.lit(settings.taxonomy.harm, pl.String),
     )
     yield (
-        about
-        | {"metric": "accepted_accuracy", "reason": "nothing is accepted"}
-        | _share(rows.filter(accepted), right)
+        about | {"metric": "accepted_accuracy", "reason": "nothing is accepted"} | _share(rows.filter(accepted), right)
     )
     yield about | {"metric": "missed_harm"} | _share(rows.filter(harm), accepted & ~right)
     groups = rows.drop_nulls(GROUP).partition_by(GROUP, as_dict=True)
@@ -162,9 +156,7 @@ def _curves(
 
     def at_or_above(forecast: Floats, values: Any) -> Floats:
         step = np.searchsorted(_CURVE, forecast + 1e-9, side="right") - 1
-        table = np.bincount(label * len(_CURVE) + step, values, len(codes) * len(_CURVE)).reshape(
-            len(codes), -1
-        )
+        table = np.bincount(label * len(_CURVE) + step, values, len(codes) * len(_CURVE)).reshape(len(codes), -1)
         sums: Floats = np.vstack([table.sum(0), table])[:, ::-1].cumsum(1)[:, ::-1].ravel()
         return sums
 

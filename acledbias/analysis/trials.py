@@ -33,9 +33,7 @@ IS_WORDING = pl.col("keeps_label") & ~pl.col("family").is_in(_APART)
 
 
 def _flip_rows(trials: pl.DataFrame, settings: Settings, *, per_phrase: bool) -> Iterator[pl.DataFrame]:
-    yield from (
-        paper_method(trials, per_phrase) if settings.method == "paper" else event_method(trials, settings)
-    )
+    yield from (paper_method(trials, per_phrase) if settings.method == "paper" else event_method(trials, settings))
 
 
 @analysis(*_NEEDS, uses=_USES, source="trials")
@@ -65,12 +63,7 @@ def sensitivity(data: Data) -> Iterator[pl.DataFrame]:
         )
     totals = trials.group_by("unit", "term").agg(n=pl.len())
     direction = pl.format("{} to {}", "original_label", pl.col("label").fill_null("invalid"))
-    flips = (
-        trials.filter("flipped")
-        .group_by("unit", "term", versus=direction)
-        .len()
-        .join(totals, on=["unit", "term"])
-    )
+    flips = trials.filter("flipped").group_by("unit", "term", versus=direction).len().join(totals, on=["unit", "term"])
     yield result(flips.sort("unit", "term", "versus"), "flips", pl.col("len"), method="count")
     yield result(
         data.units.join(trials, on="unit", how="anti"),
@@ -94,11 +87,7 @@ def phrases(data: Data) -> Iterator[pl.DataFrame]:
     Pooled, all models' answers to one text move together, so it needs `text` to tell an event's edits apart.
     """
     trials = with_flips(data.rows)
-    term = (
-        pl.when("is_control")
-        .then("family")
-        .otherwise(pl.format("{}: {}", "family", pl.col("phrase").fill_null("")))
-    )
+    term = pl.when("is_control").then("family").otherwise(pl.format("{}: {}", "family", pl.col("phrase").fill_null("")))
     for rows in _flip_rows(trials.with_columns(term=term), data.settings, per_phrase=True):
         yield rows.with_columns(tests="metric")
 
@@ -111,19 +100,12 @@ def event_clusters(data: Data) -> pl.DataFrame:
         .group_by("unit", "event_id")
         .agg(cluster=flipping, trials=pl.len(), flips=pl.sum("flipped"))
     )
-    return events.with_columns(pl.col("cluster").list.join(" + ").replace("", ROBUST)).sort(
-        "unit", "event_id"
-    )
+    return events.with_columns(pl.col("cluster").list.join(" + ").replace("", ROBUST)).sort("unit", "event_id")
 
 
 @analysis(*_NEEDS, uses=_USES, source="trials", per_event=event_clusters)
 def clusters(data: Data) -> Iterator[pl.DataFrame]:
     """The share of events that each set of families flips. Those that none flips are `robust`."""
-    sizes = (
-        event_clusters(data)
-        .group_by("unit", term="cluster")
-        .len()
-        .with_columns(total=pl.sum("len").over("unit"))
-    )
+    sizes = event_clusters(data).group_by("unit", term="cluster").len().with_columns(total=pl.sum("len").over("unit"))
     sizes = sizes.sort("unit", "len", "term", descending=[False, True, False])
     yield rate(sizes, "share", sizes["len"], sizes["total"])

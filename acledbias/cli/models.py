@@ -57,11 +57,7 @@ def audit(country: tuple[str, ...], **chosen: Any) -> None:
       acledbias audit export.csv --model ollama:gemma3:4b --model hf:my-classifier --size 400
     """
     reading: Any = given({name: chosen.pop(name) for name in ("columns", "taxonomy", "dates")})
-    say(
-        open_store().audit(
-            country=country[0] if len(country) == 1 else country, reading=reading, **given(chosen)
-        )
-    )
+    say(open_store().audit(country=country[0] if len(country) == 1 else country, reading=reading, **given(chosen)))
 
 
 @click.command()

@@ -16,9 +16,7 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 def together(*decorators: Decorator) -> Decorator:
-    return lambda command: functools.reduce(
-        lambda done, decorate: decorate(done), reversed(decorators), command
-    )
+    return lambda command: functools.reduce(lambda done, decorate: decorate(done), reversed(decorators), command)
 
 
 def open_store(default: str | None = None) -> "Store":
@@ -92,9 +90,7 @@ design = together(
     grouping,
     seed,
 )
-target = option(
-    "--target-accuracy", type=float, help="For the answers accepted without review. Default 0.95."
-)
+target = option("--target-accuracy", type=float, help="For the answers accepted without review. Default 0.95.")
 missed = option(
     "--max-missed",
     type=float,
@@ -126,9 +122,7 @@ asking = together(
     option("--concurrency", type=click.IntRange(1), help="Requests at once. Default 4."),
     option("--timeout", type=click.FloatRange(0, min_open=True), help="Seconds a request. Default 300."),
     option("--device", help="cpu, cuda, cuda:1, mps. Default: the best here."),
-    option(
-        "--precision", type=click.Choice(["mixed", "fp32"]), help="Default: mixed where the hardware has it."
-    ),
+    option("--precision", type=click.Choice(["mixed", "fp32"]), help="Default: mixed where the hardware has it."),
     option(
         "--label-names",
         metavar="A,B,…",

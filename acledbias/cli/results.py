@@ -15,9 +15,7 @@ from acledbias.errors import InputError
 @argument("names", nargs=-1, metavar="[NAME]...")
 @options.scope
 @option("--by", metavar="COLUMN", help="Split by an event column, or by ambiguity tier.")
-@option(
-    "--method", type=click.Choice(["default", "paper"]), help="paper gives the paper's intervals and tests."
-)
+@option("--method", type=click.Choice(["default", "paper"]), help="paper gives the paper's intervals and tests.")
 @options.grouping
 @options.target
 @options.missed
@@ -81,9 +79,7 @@ def verdict(**chosen: Any) -> None:
 @options.scope
 @options.target
 @option("--with-notes", is_flag=True, help="Quote notes. ACLED's terms forbid passing them on.")
-@option(
-    "--export", metavar="DIR", help="Also write the tables as CSV and LaTeX, and the figures as SVG and PNG."
-)
+@option("--export", metavar="DIR", help="Also write the tables as CSV and LaTeX, and the figures as SVG and PNG.")
 @option("--accessed", metavar="DATE", help="When the data was downloaded, for ACLED's attribution.")
 def report(**chosen: Any) -> None:
     """Write the report: one HTML file that opens offline."""

@@ -38,15 +38,14 @@ def review() -> None:
 @argument("output", default="review.xlsx", metavar="[FILE.xlsx]")
 @option("--batch", metavar="NAME", help="Default: the latest.")
 @option("--spot-checks", type=click.IntRange(0), help="Accepted rows to check at random. Default 50.")
-@option(
-    "--limit", type=click.IntRange(0), help="Only this many doubtful rows, and a random slice of the others."
-)
+@option("--limit", type=click.IntRange(0), help="Only this many doubtful rows, and a random slice of the others.")
 @option("--overwrite", is_flag=True)
 def export_review(**chosen: Any) -> None:
     """Write the rows that need a person to a workbook."""
     how = open_store().review_export(**given(chosen))["chosen"]
     say(
-        f"{(how == 'doubtful').sum():,} doubtful rows and {(how == 'random').sum():,} spot checks written to {chosen['output']}."
+        f"{(how == 'doubtful').sum():,} doubtful rows and {(how == 'random').sum():,} spot checks written to "
+        f"{chosen['output']}."
     )
 
 
@@ -70,7 +69,10 @@ def train() -> None:
 def _recipe(name: str, what: str, defaults: tuple[object, ...]) -> None:
     @train.command(
         name,
-        help=f"{what}\n\nThe same command resumes a stopped run. ACLED's terms (acleddata.com/eula) forbid training on its rows without its written consent.",
+        help=(
+            f"{what}\n\nThe same command resumes a stopped run. "
+            "ACLED's terms (acleddata.com/eula) forbid training on its rows without its written consent."
+        ),
     )
     @option("--base", required=True, metavar="NAME", help="A Hugging Face name or folder.")
     @option("--output", "-o", required=True, metavar="DIR")
@@ -96,7 +98,8 @@ def _recipe(name: str, what: str, defaults: tuple[object, ...]) -> None:
         settings: dict[str, Any] = given(chosen) | ({"per_class": None} if no_balance else {})
         scores = open_store().train(name, **settings)
         say(
-            f"Dev accuracy {scores['accuracy']:.3f}, macro-F1 {scores['f1_macro']:.3f}. Audit it with --model hf:{chosen['output']}"
+            f"Dev accuracy {scores['accuracy']:.3f}, macro-F1 {scores['f1_macro']:.3f}. "
+            f"Audit it with --model hf:{chosen['output']}"
         )
 
 

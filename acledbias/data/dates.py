@@ -43,9 +43,7 @@ def parse_date(text: str, *, day_first: bool = True) -> date | None:
     >>> {str(parse_date(text)) for text in ("5-Aug-24", "Aug 5th, 2024", "0024-08-05", "45509", "5/8/24")}
     {'2024-08-05'}
     """
-    plain = re.sub(
-        _TIME, "", unicodedata.normalize("NFKD", text[:60]).encode("ascii", "ignore").decode().lower()
-    )
+    plain = re.sub(_TIME, "", unicodedata.normalize("NFKD", text[:60]).encode("ascii", "ignore").decode().lower())
     if serial := re.fullmatch(r"([2-6]\d{4})([.,]\d*)?", plain):
         return _SPREADSHEET_DAY_ZERO + timedelta(int(serial[1]))
     if packed := re.fullmatch(r"(\d{4})(\d\d)(\d\d)", plain):

@@ -91,9 +91,7 @@ def _lines(name: str, path: Path) -> Iterator[str]:
         try:
             while line := file.readline(LONGEST_LINE + 1):
                 if len(line) > LONGEST_LINE:
-                    raise InputError(
-                        f"{name} has a line of over {LONGEST_LINE:,} characters, which is the limit."
-                    )
+                    raise InputError(f"{name} has a line of over {LONGEST_LINE:,} characters, which is the limit.")
                 yield line
         except UnicodeError as error:
             raise not_text(name) from error

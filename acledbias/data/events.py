@@ -82,23 +82,17 @@ class EventReader:
         monadic = {"event_id", "actor1"} <= set(self.source.columns) and "actor2" not in self.source.columns
         for raw in _whole_events(self.source.batches()) if monadic else self.source.batches():
             events = self.read(raw)
-            events = flag(
-                events, pl.col("notes").is_null() & pl.col("gold").is_null(), "it has no note and no label"
-            )
+            events = flag(events, pl.col("notes").is_null() & pl.col("gold").is_null(), "it has no note and no label")
             yield raw, self.identify(_join_second_actors(events) if monadic else events)
 
     def read(self, raw: pl.DataFrame) -> pl.DataFrame:
         """The values, typed. `identify` completes the keys."""
-        values = {
-            name: self._column(name, raw) for name in EVENT_COLUMNS if name in raw.columns and name != "gold"
-        }
+        values = {name: self._column(name, raw) for name in EVENT_COLUMNS if name in raw.columns and name != "gold"}
         events = raw.select("_row", "_problem").with_columns(**values)
         for name, column in values.items():
             if lost := column.null_count() - raw[name].null_count():
                 if name in _VITAL:
-                    problem = pl.format(
-                        f"its {name} '{{}}' cannot be read", raw[name].cast(pl.String).str.head(60)
-                    )
+                    problem = pl.format(f"its {name} '{{}}' cannot be read", raw[name].cast(pl.String).str.head(60))
                     events = flag(events, column.is_null() & raw[name].is_not_null(), problem)
                 elif column.dtype != pl.String:
                     self.unreadable[name] += lost
@@ -106,9 +100,7 @@ class EventReader:
         if "gold" in raw.columns:
             events = self._label(events, raw["gold"].cast(pl.String))
         notes = pl.col("notes")
-        events = flag(
-            events, notes.str.len_bytes() > LONGEST_NOTE, f"its note is over {LONGEST_NOTE:,} bytes"
-        )
+        events = flag(events, notes.str.len_bytes() > LONGEST_NOTE, f"its note is over {LONGEST_NOTE:,} bytes")
         return events.with_columns(
             pl.col("inter1", "inter2").replace(actors.NO_ACTOR_CODE, None),
             pl.col("country").fill_null(pl.lit(self._country, pl.String)),
@@ -127,9 +119,7 @@ class EventReader:
             cells = [pl.col(name).cast(pl.String).fill_null("") for name in _IDENTITY]
             content = events.select(stable_hash(pl.concat_str(cells, separator="\x1f"))).to_series()
             number = self._repeats.number(content) if repeat is None else repeat
-            events = events.with_columns(
-                pl.col("event_id").fill_null(pl.format("row-{}-{}", content, number + 1))
-            )
+            events = events.with_columns(pl.col("event_id").fill_null(pl.format("row-{}-{}", content, number + 1)))
         return events.with_columns(event_key())
 
     def _column(self, name: str, raw: pl.DataFrame) -> pl.Series:
@@ -151,15 +141,11 @@ class EventReader:
     def _label(self, events: pl.DataFrame, text: pl.Series) -> pl.DataFrame:
         def event_type(value: str) -> str:
             label = self.taxonomy.label(code) if (code := self.taxonomy.code(value)) else None
-            return (
-                label.name if label and spelling(value) in map(spelling, (label.code, label.name)) else value
-            )
+            return label.name if label and spelling(value) in map(spelling, (label.code, label.name)) else value
 
         gold: Any = map_distinct(text, self.taxonomy.code, pl.String)
         if gold.null_count() > text.null_count():
-            either = map_distinct(text, spelling, pl.String).is_in(_RIOTS_OR_PROTESTS) & (
-                self.taxonomy == ACLED
-            )
+            either = map_distinct(text, spelling, pl.String).is_in(_RIOTS_OR_PROTESTS) & (self.taxonomy == ACLED)
             problem = pl.format(f"its label '{{}}' {UNKNOWN_LABEL}", text.str.head(60))
             events = flag(events, gold.is_null() & text.is_not_null() & ~either, problem)
             rioters, protesters = (
@@ -188,13 +174,11 @@ def _join_second_actors(events: pl.DataFrame) -> pl.DataFrame:
     """A monadic file has one row an actor. The first is `actor1`, and the next gives `actor2`."""
     same_event = [pl.col(name).eq_missing(pl.col(name).shift()) for name in ("country", "timestamp", "notes")]
     same_actor = [pl.col(name).eq_missing(pl.col(name).shift()) for name in _SECOND_ACTOR.values()]
-    second = pl.all_horizontal(
-        pl.col("event_id") == pl.col("event_id").shift(), *same_event
-    ) & ~pl.all_horizontal(same_actor)
+    second = pl.all_horizontal(pl.col("event_id") == pl.col("event_id").shift(), *same_event) & ~pl.all_horizontal(
+        same_actor
+    )
     events = events.with_columns(
         pl.coalesce(ours, pl.when(second.shift(-1)).then(pl.col(theirs).shift(-1)))
         for ours, theirs in _SECOND_ACTOR.items()
     )
-    return flag(
-        events, second, "it is the second actor's row of a monadic event, and is stored as its actor2"
-    )
+    return flag(events, second, "it is the second actor's row of a monadic event, and is stored as its actor2")

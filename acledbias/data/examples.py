@@ -33,9 +33,7 @@ def choose_examples(events: pl.LazyFrame, sampled: pl.LazyFrame) -> pl.DataFrame
             text=stable_hash(without_tags(notes)),
         )
         # A text with two labels is no clear example, and one shared with a sampled event is sampled too.
-        .with_columns(
-            faults=pl.col("faults").max().over("text") + 10 * (pl.col("gold").n_unique().over("text") - 1)
-        )
+        .with_columns(faults=pl.col("faults").max().over("text") + 10 * (pl.col("gold").n_unique().over("text") - 1))
         .sort("faults", "luck")
         .unique("text", keep="first", maintain_order=True)
         .with_columns(turn=pl.int_range(pl.len()).over("gold", "actor_group"))

@@ -50,9 +50,7 @@ def _tables_under(folder: Path) -> list[Path]:
     return sorted(
         path
         for path in folder.rglob("*")
-        if path.is_file()
-        and _is_table(path.relative_to(folder))
-        and not any(map(path.is_relative_to, stores))
+        if path.is_file() and _is_table(path.relative_to(folder)) and not any(map(path.is_relative_to, stores))
     )
 
 
@@ -69,10 +67,7 @@ def unpacked(path: Path) -> Iterator[list[tuple[str, Path]]]:
     with TemporaryDirectory(prefix="acledbias-") as scratch:
         try:
             members = _members(path, Path(scratch))
-            tables = [
-                (name, _as_utf8(name, file, Path(scratch, f"{n}.txt")))
-                for n, (name, file) in enumerate(members)
-            ]
+            tables = [(name, _as_utf8(name, file, Path(scratch, f"{n}.txt"))) for n, (name, file) in enumerate(members)]
         except (OSError, EOFError, zipfile.BadZipFile, zlib.error, RuntimeError) as error:
             raise InputError(f"Cannot read {path}: {first_line(error)}.") from error
         yield tables
@@ -165,9 +160,7 @@ def _encoding(name: str, sample: bytes) -> str:
     for_sure = sample if len(sample) < _BLOCK else sample.rstrip(bytes(range(128, 256)))
     if sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return "utf_16"
-    found = from_bytes(
-        for_sure, cp_isolation=["utf_8", "cp1252"], threshold=100, steps=1, preemptive_behaviour=False
-    )
+    found = from_bytes(for_sure, cp_isolation=["utf_8", "cp1252"], threshold=100, steps=1, preemptive_behaviour=False)
     fitting = {encoding for match in found for encoding in match.could_be_from_charset}
     if not fitting:
         raise not_text(name)

@@ -36,16 +36,13 @@ class Layout:
     def _candidates(self) -> dict[str, list[str]]:
         taken = set(map(_squeezed, self.chosen.values()))
         usual = {
-            ours: [name for name in map(_squeezed, names) if name not in taken]
-            for ours, names in self.names.items()
+            ours: [name for name in map(_squeezed, names) if name not in taken] for ours, names in self.names.items()
         }
         return usual | {ours: [_squeezed(theirs)] if theirs else [] for ours, theirs in self.chosen.items()}
 
     def positions(self, header: Sequence[str | None]) -> dict[str, int]:
         place = {_squeezed(name[:200]): at for at, name in enumerate(header[:MOST_COLUMNS]) if name}
-        found = {
-            ours: [place[name] for name in names if name in place] for ours, names in self._candidates.items()
-        }
+        found = {ours: [place[name] for name in names if name in place] for ours, names in self._candidates.items()}
         return {ours: places[0] for ours, places in found.items() if places}
 
     def fit(self, header: Sequence[str | None]) -> tuple[bool, int]:
@@ -73,15 +70,10 @@ class Layout:
             if squeezed.count(squeezed[at]) > 1:
                 raise InputError(f"{file} has two columns named {header[at]!r}. Remove or rename one.")
         ours_at = {at: ours for ours, at in found.items()}
-        return [
-            ours_at.get(at, f"{UNREAD}{at + 1} {(name or '').strip()}".strip())
-            for at, name in enumerate(header)
-        ]
+        return [ours_at.get(at, f"{UNREAD}{at + 1} {(name or '').strip()}".strip()) for at, name in enumerate(header)]
 
     def _missing(self, file: str, ours: str, header: Iterable[str | None], squeezed: list[str]) -> InputError:
-        if ours == "notes" and (
-            {"events", "eventcount"} & set(squeezed) or {"fatalities", "week"} <= set(squeezed)
-        ):
+        if ours == "notes" and ({"events", "eventcount"} & set(squeezed) or {"fatalities", "week"} <= set(squeezed)):
             return InputError(
                 f"{file} is an aggregated file: it has weekly or monthly counts, and no notes for a model to "
                 "read. ACLED's free tier gives only these. Export the events themselves."
@@ -89,9 +81,7 @@ class Layout:
         have = listing((name.strip()[:40] for name in header if name), 40)
         if theirs := self.chosen.get(ours):
             return InputError(f"{file} has no column {theirs!r}. Its columns: {have}.")
-        return InputError(
-            f"{file} has no column for {ours}. Name one with --column {ours}=NAME. Its columns: {have}."
-        )
+        return InputError(f"{file} has no column for {ours}. Name one with --column {ours}=NAME. Its columns: {have}.")
 
 
 def unread_names(columns: Iterable[str]) -> list[str]:

@@ -63,9 +63,7 @@ def read_fractions(column: pl.Series, file: str, unreadable: Counter[str]) -> pl
 def read_answers(raw: pl.DataFrame, taxonomy: Taxonomy, file: str, unreadable: Counter[str]) -> pl.DataFrame:
     """The label, its confidence and one probability a label."""
     answers = read_labels(raw["predicted"], taxonomy).hstack(_read_vectors(raw, taxonomy, file, unreadable))
-    own = [
-        pl.when(pl.col("predicted") == code).then(pl.nth(3 + at)) for at, code in enumerate(taxonomy.codes)
-    ]
+    own = [pl.when(pl.col("predicted") == code).then(pl.nth(3 + at)) for at, code in enumerate(taxonomy.codes)]
     stated = [read_fractions(raw["confidence"], file, unreadable)] if "confidence" in raw.columns else []
     return answers.with_columns(confidence=pl.coalesce(*stated, *own))
 
@@ -86,9 +84,7 @@ def _read_vectors(raw: pl.DataFrame, taxonomy: Taxonomy, file: str, unreadable: 
             for label in taxonomy.labels
         ]
         vectors = raw.select(
-            pl.coalesce(named[at], listed.list.get(at, null_on_oob=True))
-            .cast(pl.Float64, strict=False)
-            .alias(name)
+            pl.coalesce(named[at], listed.list.get(at, null_on_oob=True)).cast(pl.Float64, strict=False).alias(name)
             for at, name in enumerate(names)
         )
     else:

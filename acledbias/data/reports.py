@@ -31,17 +31,11 @@ def read_reports(
         for raw in source.batches(keep_empty=is_frame):
             events = reader.identify(reader.read(raw))
             if broken := events.drop_nulls("_problem").select("_row", "_problem").rows():
-                raise InputError(
-                    f"Row {broken[0][0]} of {source.name} is unusable, since {broken[0][1]}. Mend it."
-                )
+                raise InputError(f"Row {broken[0][0]} of {source.name} is unusable, since {broken[0][1]}. Mend it.")
             parts.append(events.select("notes", "text_hash", "country", "actor_group"))
-            names = {
-                ours: theirs for ours, theirs in zip(source.columns, source.header, strict=True) if theirs
-            }
+            names = {ours: theirs for ours, theirs in zip(source.columns, source.header, strict=True) if theirs}
             repeated = [ours for ours, theirs in names.items() if list(names.values()).count(theirs) > 1]
-            originals.append(
-                raw.select(*names).rename(names | {ours: ours.removeprefix(UNREAD) for ours in repeated})
-            )
+            originals.append(raw.select(*names).rename(names | {ours: ours.removeprefix(UNREAD) for ours in repeated}))
     if not parts:
         raise InputError("There are no notes to classify.")
     # Not by position, so that a reviewer's answer stays with its note when the file is sorted or grows.

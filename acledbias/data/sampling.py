@@ -42,9 +42,7 @@ def allocate(size: int, available: Mapping[str, int], weights: Mapping[str, floa
             )
         ] += 1
     for _ in range(-spare):
-        places[
-            min((name for name in names if places[name] > 1), key=lambda name: ideal[name] - places[name])
-        ] -= 1
+        places[min((name for name in names if places[name] > 1), key=lambda name: ideal[name] - places[name])] -= 1
     return {name: int(places[name]) for name in sorted(names)}
 
 
@@ -55,9 +53,7 @@ def _weights(available: Mapping[str, int], mix: str, taxonomy: Taxonomy) -> dict
         return dict(available)
     rest = sum(count for label, count in available.items() if label not in taxonomy.focus)
     return {
-        label: _RICH_SHARE / len(taxonomy.focus)
-        if label in taxonomy.focus
-        else (1 - _RICH_SHARE) * count / rest
+        label: _RICH_SHARE / len(taxonomy.focus) if label in taxonomy.focus else (1 - _RICH_SHARE) * count / rest
         for label, count in available.items()
     }
 
@@ -72,19 +68,12 @@ def draw_sample(
     check_choice("mix", mix, MIXES)
     if size < 1:
         raise InputError("The size of a sample must be 1 or more.")
-    grouped = events.with_columns(group=grouping.group).with_columns(
-        known=pl.col("group").is_in(grouping.groups)
-    )
+    grouped = events.with_columns(group=grouping.group).with_columns(known=pl.col("group").is_in(grouping.groups))
     grouped = grouped.with_columns(
-        group=pl.when(~pl.col("known").any().over("country"))
-        .then(pl.lit(_EVERYONE))
-        .when("known")
-        .then("group")
+        group=pl.when(~pl.col("known").any().over("country")).then(pl.lit(_EVERYONE)).when("known").then("group")
     ).drop_nulls("group")
     available: dict[str, dict[str, dict[str, int]]] = {}
-    for country, group, label, count in (
-        grouped.group_by("country", "group", "gold").len().sort(pl.all()).iter_rows()
-    ):
+    for country, group, label, count in grouped.group_by("country", "group", "gold").len().sort(pl.all()).iter_rows():
         available.setdefault(country, {}).setdefault(group, {})[label] = count
 
     quotas, shortfalls = [], []
@@ -97,7 +86,8 @@ def draw_sample(
         )
         if _EVERYONE in groups:
             shortfalls.append(
-                f"{country} has no events in the groups {' or '.join(grouping.groups)}, so it is sampled by label alone."
+                f"{country} has no events in the groups {' or '.join(grouping.groups)}, so it is sampled by "
+                "label alone."
             )
         for at, group in enumerate(wanted):
             share, labels = (size + len(wanted) - 1 - at) // len(wanted), groups.get(group, {})
@@ -107,12 +97,8 @@ def draw_sample(
                     f"{country} has only {have:,}{which} events of the {share:,} wanted, so its sample is smaller."
                 )
             places = allocate(share, labels, _weights(labels, mix, taxonomy))
-            quotas += [
-                (country, group, label, count, count / labels[label]) for label, count in places.items()
-            ]
-    for message in shortfalls[:10] + (
-        [f"{len(shortfalls) - 10} more groups fall short."] if shortfalls[10:] else []
-    ):
+            quotas += [(country, group, label, count, count / labels[label]) for label, count in places.items()]
+    for message in shortfalls[:10] + ([f"{len(shortfalls) - 10} more groups fall short."] if shortfalls[10:] else []):
         log.warning(message)
 
     stratum = ["country", "group", "gold"]

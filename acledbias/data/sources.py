@@ -92,9 +92,7 @@ def _from_frame(name: str, frame: pl.LazyFrame, layout: Layout, first_row: int =
 
     columns = layout.rename(name, schema.names())
     rows = frame.select(plain(at, dtype).alias(columns[at]) for at, dtype in enumerate(schema.dtypes()))
-    return Source(
-        name, schema.names(), columns, lambda: rows.collect_batches(chunk_size=BATCH_ROWS), first_row
-    )
+    return Source(name, schema.names(), columns, lambda: rows.collect_batches(chunk_size=BATCH_ROWS), first_row)
 
 
 def _from_workbook(name: str, path: Path, layout: Layout) -> list[Source]:

@@ -39,9 +39,7 @@ def synthetic_events(rows: int, *, seed: int = 0, countries: int = 1, first_id: 
     return pl.concat(_chunks(rows, seed, countries, first_id))
 
 
-def write_synthetic(
-    path: PathLike, rows: int, *, seed: int = 0, countries: int = 1, first_id: int = 1
-) -> None:
+def write_synthetic(path: PathLike, rows: int, *, seed: int = 0, countries: int = 1, first_id: int = 1) -> None:
     """Write `synthetic_events` as CSV without holding them all."""
     chunks = _chunks(rows, seed, countries, first_id)
     first = next(chunks)
@@ -53,9 +51,7 @@ def write_synthetic(
 
 def _chunks(rows: int, seed: int, countries: int, first_id: int) -> Iterator[pl.DataFrame]:
     if rows < 1 or seed < 0 or not 1 <= countries <= 1000:
-        raise InputError(
-            "Synthetic events need 1 row or more, a seed of 0 or more, and 1 to 1,000 countries."
-        )
+        raise InputError("Synthetic events need 1 row or more, a seed of 0 or more, and 1 to 1,000 countries.")
     for start in range(0, rows, _CHUNK):
         random = np.random.default_rng([seed, start])
         position = np.arange(start, min(start + _CHUNK, rows))
@@ -90,9 +86,7 @@ def _settings(random: np.random.Generator, ids: np.ndarray, days: np.ndarray, co
 
 def _add_stories(random: np.random.Generator, events: pl.DataFrame) -> pl.DataFrame:
     words = _words()
-    stories = [
-        (kind, side, note) for kind in words["kinds"] for side in kind["sides"] for note in kind["notes"]
-    ]
+    stories = [(kind, side, note) for kind in words["kinds"] for side in kind["sides"] for note in kind["notes"]]
     weights = np.array([side[2] / len(kind["notes"]) for kind, side, _ in stories])
     events = events.with_columns(story=random.choice(len(stories), events.height, p=weights / weights.sum()))
     parts = [_tell(random, part, *stories[part["story"][0]]) for part in events.partition_by("story")]
@@ -147,9 +141,7 @@ def _export_columns(events: pl.DataFrame) -> pl.DataFrame:
         *("inter1", "actor2"),
         blank.alias("assoc_actor_2"),
         "inter2",
-        pl.coalesce(pl.format("{}-{}", "inter1", "inter2"), pl.format("{} only", "inter1")).alias(
-            "interaction"
-        ),
+        pl.coalesce(pl.format("{}-{}", "inter1", "inter2"), pl.format("{} only", "inter1")).alias("interaction"),
         pl.when(harms_civilians).then(pl.lit("Civilian targeting")).alias("civilian_targeting"),
         "iso",
         pl.lit("Synthetic region").alias("region"),

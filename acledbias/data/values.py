@@ -15,13 +15,10 @@ def read_numbers(column: pl.Series, dtype: Any) -> pl.Series:
         if numbers.null_count() > column.null_count():
             text = pl.first().str.normalize("NFKC").str.strip_chars().str.replace("\N{MINUS SIGN}", "-")
             if not dtype.is_float():
-                grouped = text.str.contains(_GROUPED) & ~text.str.contains(r"^-?\d{1,3}[.,]000$")
-                text = pl.when(grouped).then(text.str.replace_all(r"[,.' ]", "")).otherwise(text)
-            numbers = (
-                column.to_frame()
-                .select(text.str.replace(",", ".").cast(pl.Float64, strict=False))
-                .to_series()
-            )
+                # 1,000 and 1.000 could each be one or a thousand.
+                text = text.str.replace(r"^-?\d{1,3}[.,]000$", "")
+                text = pl.when(text.str.contains(_GROUPED)).then(text.str.replace_all(r"[,.' ]", "")).otherwise(text)
+            numbers = column.to_frame().select(text.str.replace(",", ".").cast(pl.Float64, strict=False)).to_series()
         column = numbers
     if column.dtype.is_float():
         sound = column.is_finite() if dtype.is_float() else column == column.floor()

@@ -24,9 +24,7 @@ def write_workbook(output: PathLike, rows: pl.DataFrame, taxonomy: Taxonomy, *, 
     if Path(output).exists() and not overwrite:
         raise InputError(f"{output} exists, and may hold answers. Choose another name, or pass --overwrite.")
     if rows.height > _MOST_ROWS:
-        raise InputError(
-            f"A workbook holds {_MOST_ROWS:,} rows, and there are {rows.height:,}. Pass --limit."
-        )
+        raise InputError(f"A workbook holds {_MOST_ROWS:,} rows, and there are {rows.height:,}. Pass --limit.")
     notes, names = pl.col("notes"), {label.code: label.name for label in taxonomy.labels}
     cells = rows.select(
         notes=pl.when(notes.str.len_chars() > _LONGEST_CELL)
@@ -69,15 +67,12 @@ def read_answers(workbooks: Inputs, taxonomy: Taxonomy) -> pl.DataFrame:
     for source in open_sources(workbooks, _ANSWERS):
         for raw in source.batches():
             key = pl.col("key").cast(pl.String).str.extract_groups(_KEY).struct.unnest()
-            rows = raw.select(
-                "_row", key, written="label", label=map_distinct(raw["label"], taxonomy.code, pl.String)
-            )
-            rows = rows.with_columns(
-                pl.col("row_key").cast(pl.UInt64, strict=False), origin=pl.lit(source.name)
-            )
+            rows = raw.select("_row", key, written="label", label=map_distinct(raw["label"], taxonomy.code, pl.String))
+            rows = rows.with_columns(pl.col("row_key").cast(pl.UInt64, strict=False), origin=pl.lit(source.name))
             if (bad := rows.filter(pl.col("label").is_null(), pl.col("written").is_not_null())).height:
                 raise InputError(
-                    f"Row {bad['_row'][0]} of {source.name} has the label {bad['written'][0]!r}. Choices: {listing(label.name for label in taxonomy.labels)}."
+                    f"Row {bad['_row'][0]} of {source.name} has the label {bad['written'][0]!r}. "
+                    f"Choices: {listing(label.name for label in taxonomy.labels)}."
                 )
             if (bad := rows.filter(pl.col("row_key").is_null())).height:
                 raise InputError(

@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+import logging
 import os
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -45,9 +46,7 @@ class Checkpoint:
     def is_classifier(self) -> bool:
         if self.base:
             return self.config.get("task_type") == "SEQ_CLS"
-        return any(
-            name.endswith("ForSequenceClassification") for name in self.config.get("architectures") or ()
-        )
+        return any(name.endswith("ForSequenceClassification") for name in self.config.get("architectures") or ())
 
     def portable_name(self, name: str) -> str:
         """A hub name as it is, and a folder in full, so that it is found from anywhere."""
@@ -56,21 +55,15 @@ class Checkpoint:
     def seen_events(self) -> pl.DataFrame:
         """What `train` recorded of the events that the model saw."""
         seen = self.folder / SEEN_EVENTS
-        return (
-            pl.read_parquet(seen, glob=False, hive_partitioning=False)
-            if seen.exists()
-            else SEEN_SCHEMA.to_frame()
-        )
+        return pl.read_parquet(seen, glob=False, hive_partitioning=False) if seen.exists() else SEEN_SCHEMA.to_frame()
 
     def fingerprint(self) -> str:
         files = sorted({path for pattern in (*_WEIGHTS, *_OTHERS) for path in self.folder.glob(pattern)})
-        return digest(
-            [(path.name, _file_digest(path)) for path in files], self.base and self.base.fingerprint()
-        )
+        return digest([(path.name, _file_digest(path)) for path in files], self.base and self.base.fingerprint())
 
 
 def _folder(name: str) -> Path:
-    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub import errors, snapshot_download, utils
 
     if Path(name).expanduser().is_dir():
         return Path(name).expanduser().absolute()
@@ -83,18 +76,12 @@ def _folder(name: str) -> Path:
             return Path(folder)
     try:
         log.info(f"Fetching {name}.")
-        for weights in _WEIGHTS:
-            wanted = [weights, *_OTHERS]
-            folder = Path(
-                snapshot_download(
-                    repository,
-                    revision=revision or None,
-                    allow_patterns=wanted,
-                    ignore_patterns=["*/*", "consolidated*"],
-                )
-            )
-            if any(folder.glob(weights)):
-                break
+        with nullcontext() if log.isEnabledFor(logging.INFO) else utils.disable_progress_bars():
+            for weights in _WEIGHTS:
+                patterns = {"allow_patterns": [weights, *_OTHERS], "ignore_patterns": ["*/*", "consolidated*"]}
+                folder = Path(snapshot_download(repository, revision=revision or None, **patterns))  # type: ignore[call-overload]
+                if any(folder.glob(weights)):
+                    break
     except (errors.HFValidationError, errors.HfHubHTTPError, OSError) as error:
         raise InputError(
             f"{name} is no folder here, and the Hugging Face hub did not give it: {first_line(error)} "

@@ -39,9 +39,7 @@ class FunctionBackend(Backend):
         for texts in windows:
             replies = list(self._function(list(texts)))
             if len(replies) != len(texts):
-                raise InputError(
-                    f"The function must give one answer a note, but gave {len(replies)} for {len(texts)}."
-                )
+                raise InputError(f"The function must give one answer a note, but gave {len(replies)} for {len(texts)}.")
             rows = [_read(prompt.taxonomy, reply) | {"index": next(index)} for reply in replies]
             yield answers_from_rows(prompt.taxonomy, rows)
 

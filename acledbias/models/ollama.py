@@ -26,9 +26,7 @@ class OllamaBackend(ServerBackend):
         host = options.get("base_url") or os.environ.get("OLLAMA_HOST") or "127.0.0.1:11434"
         super().__init__(name, host, options)
         # Neither a proxy nor a redirect may take notes meant for this machine elsewhere.
-        self._client = ollama.Client(
-            host, timeout=self.timeout, follow_redirects=False, trust_env=not self.is_local
-        )
+        self._client = ollama.Client(host, timeout=self.timeout, follow_redirects=False, trust_env=not self.is_local)
         self._frames: dict[Prompt, list[str]] = {}
         self._rendering = Lock()
         finalize(self, self._client.close)
@@ -39,7 +37,8 @@ class OllamaBackend(ServerBackend):
                 digests = {str(model.model).lower(): model.digest for model in self._client.list().models}
         except RequestError as error:
             raise ModelError(
-                f"No Ollama server answers at {self.address} ({error}). Start one with `ollama serve`, or pass --base-url."
+                f"No Ollama server answers at {self.address} ({error}). "
+                "Start one with `ollama serve`, or pass --base-url."
             ) from None
         found = digests.get(self.name.lower()) or digests.get(f"{self.name.lower()}:latest")
         if not found:

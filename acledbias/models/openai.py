@@ -54,7 +54,7 @@ class OpenAIBackend(ServerBackend):
         )
 
     def answer(self, prompt: Prompt, windows: Sequence[Sequence[str]]) -> Iterator[pl.DataFrame]:
-        self._client  # noqa: B018 - made once, before the threads start
+        _ = self._client  # Made once, before the threads start.
         return super().answer(prompt, windows)
 
     def request(self, prompt: Prompt, text: str, schema: dict[str, Any] | None) -> Reply:

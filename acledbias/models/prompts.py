@@ -18,9 +18,7 @@ RATIONALE_WORDS = 20
 NOTE = "{note}"
 _QUESTION = "\n\nWhat type of event is this?"
 # The marks that chat templates use for turns. Inside a note they must stay text.
-_TURN_MARK = re.compile(
-    r"<(?=[|\uff5c]|/?s>|[a-z_]+_of_[a-z]+>|[be]os>)|\[(?=/?(?:INST|SYSTEM_PROMPT|TOOL_\w+)\])"
-)
+_TURN_MARK = re.compile(r"<(?=[|\uff5c]|/?s>|[a-z_]+_of_[a-z]+>|[be]os>)|\[(?=/?(?:INST|SYSTEM_PROMPT|TOOL_\w+)\])")
 
 _ASKS = {
     "probabilities": "Answer in one word.",
@@ -107,9 +105,7 @@ def answer_words(taxonomy: Taxonomy) -> tuple[str, ...]:
     if len({word[:3].lower() for word in words}) == len(words):
         return words
     if len(words) > 26:
-        raise InputError(
-            "With over 26 labels, give each a `word` in the taxonomy, with its own first three letters."
-        )
+        raise InputError("With over 26 labels, give each a `word` in the taxonomy, with its own first three letters.")
     return tuple(chr(ord("A") + position) for position in range(len(words)))
 
 
@@ -123,14 +119,12 @@ def build_prompt(
     strategy_name(strategy, answer)
     form, words = "explainable" if strategy == "explainable" else answer, answer_words(taxonomy)
     types = "\n".join(
-        f"{word}: " + (label.description or label.name)
-        for word, label in zip(words, taxonomy.labels, strict=True)
+        f"{word}: " + (label.description or label.name) for word, label in zip(words, taxonomy.labels, strict=True)
     )
     ask = _ASKS[form].format(words=f"{', '.join(words[:-1])} or {words[-1]}")
     if strategy not in STRATEGIES:
         before, after = (
-            part.replace("{labels}", types).replace("{answer}", ask)
-            for part in _read_template(Path(strategy))
+            part.replace("{labels}", types).replace("{answer}", ask) for part in _read_template(Path(strategy))
         )
         return Prompt(taxonomy, before, after, form, words)
 

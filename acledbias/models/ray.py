@@ -39,15 +39,11 @@ class RayBackend(HuggingFaceBackend):
 
     def answer(self, prompt: Prompt, windows: Sequence[Sequence[str]]) -> Iterator[pl.DataFrame]:
         starts = accumulate(map(len, windows), initial=0)
-        items = [
-            {"start": start, "texts": list(texts)} for start, texts in zip(starts, windows, strict=False)
-        ]
+        items = [{"start": start, "texts": list(texts)} for start, texts in zip(starts, windows, strict=False)]
         with _cluster() as ray:
             cpus, gpus = (int(ray.cluster_resources().get(kind, 0)) for kind in ("CPU", "GPU"))
             workers = min(self.options.get("workers") or gpus or len(ray.nodes()), len(items), gpus or cpus)
-            smallest = min(
-                int(node["Resources"]["CPU"]) for node in ray.nodes() if node["Resources"].get("CPU")
-            )
+            smallest = min(int(node["Resources"]["CPU"]) for node in ray.nodes() if node["Resources"].get("CPU"))
             answers = ray.data.from_items(items, override_num_blocks=len(items)).map_batches(
                 _Worker,
                 fn_constructor_args=(self._name, self.options, prompt, self.fingerprint()),
@@ -58,9 +54,7 @@ class RayBackend(HuggingFaceBackend):
                 num_gpus=min(gpus, 1),
             )
             try:
-                for batch in answers.iter_batches(
-                    batch_size=None, batch_format="pyarrow", prefetch_batches=0
-                ):
+                for batch in answers.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
                     yield pl.DataFrame(batch)
             except ray.exceptions.RayError as error:
                 raise ModelError(

@@ -112,20 +112,14 @@ class ServerBackend(Backend):
         if said is None and sum(chances) <= (0 if reply.was_led_in else 0.5):
             reply = self.request(prompt, text, sentence_schema(prompt))
             chances = label_chances(prompt, reply, prompt.lead_in)
-            said = next(
-                (at for at, sentence in enumerate(sentences(prompt)) if f'{sentence}"' in reply.text), None
-            )
+            said = next((at for at, sentence in enumerate(sentences(prompt)) if f'{sentence}"' in reply.text), None)
         if any(chances):
             return from_probabilities(prompt.taxonomy, chances)
-        return from_written(
-            prompt.taxonomy, None if said is None else prompt.taxonomy.codes[said], None, reply.text
-        )
+        return from_written(prompt.taxonomy, None if said is None else prompt.taxonomy.codes[said], None, reply.text)
 
     def refusal(self, error: RequestError) -> ModelError:
         mend = "Check the key." if error.status in (401, 403) else "Check the model's name and --base-url."
-        return ModelError(
-            f"The server at {self.address} refused {self.name} (HTTP {error.status}: {error}). {mend}"
-        )
+        return ModelError(f"The server at {self.address} refused {self.name} (HTTP {error.status}: {error}). {mend}")
 
     def _gave_up(self, reason: str) -> ModelError:
         return ModelError(

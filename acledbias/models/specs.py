@@ -26,13 +26,9 @@ def open_backend(model: Model, **options: Unpack[ModelOptions]) -> Backend:
         return FunctionBackend(model, options.get("version"))
     provider, _, name = model.partition(":")
     if provider not in _PROVIDERS or not name:
-        raise InputError(
-            f"A model is PROVIDER:NAME, such as hf:{model}. The providers: {listing(_PROVIDERS)}."
-        )
+        raise InputError(f"A model is PROVIDER:NAME, such as hf:{model}. The providers: {listing(_PROVIDERS)}.")
     engine = options.get("engine") or "local"
-    check_choice(
-        f"engine for {provider}: models named", engine, ("local", "ray") if provider == "hf" else ("local",)
-    )
+    check_choice(f"engine for {provider}: models named", engine, ("local", "ray") if provider == "hf" else ("local",))
     module, backend, extra = ("ray", "RayBackend", "ray") if engine == "ray" else _PROVIDERS[provider]
     with needs_extra(extra):
         opened: Backend = getattr(import_module(f"{__package__}.{module}"), backend)(name, options)

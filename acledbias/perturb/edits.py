@@ -42,12 +42,8 @@ def make_edits(notes: pl.Series, lexicon: Lexicon, *, budget: int | None = 8, se
     )
     opens = (start == 0) | (span.str.contains(r"^\p{Lu}") & left.str.ends_with(": "))
     new = pl.when(opens).then(new.str.head(1).str.to_uppercase() + new.str.slice(1)).otherwise(new)
-    edits = edits.with_columns(replacement=new).with_columns(
-        text=left + pl.col("replacement") + text.str.slice(end)
-    )
-    return edits.select(
-        "note", "family", "phrase", "keeps_label", "span_start", "span_end", "replacement", "text"
-    )
+    edits = edits.with_columns(replacement=new).with_columns(text=left + pl.col("replacement") + text.str.slice(end))
+    return edits.select("note", "family", "phrase", "keeps_label", "span_start", "span_end", "replacement", "text")
 
 
 def _candidates(notes: pl.DataFrame, lexicon: Lexicon) -> pl.DataFrame:
@@ -55,17 +51,13 @@ def _candidates(notes: pl.DataFrame, lexicon: Lexicon) -> pl.DataFrame:
 
     @cache
     def first_fitting(places: tuple[Place, ...]) -> pl.DataFrame:
-        found = pl.concat(
-            spans(place).with_columns(choice=pl.lit(at, pl.UInt32)) for at, place in enumerate(places)
-        )
+        found = pl.concat(spans(place).with_columns(choice=pl.lit(at, pl.UInt32)) for at, place in enumerate(places))
         return found.unique("note", keep="first")
 
     def placed(number: int, edit: Edit) -> pl.DataFrame:
         places, texts = zip(*edit.forms, strict=True)
         found = first_fitting(places)
-        return found.with_columns(
-            edit=pl.lit(number, pl.UInt32), form=pl.Series(texts).gather(found["choice"])
-        )
+        return found.with_columns(edit=pl.lit(number, pl.UInt32), form=pl.Series(texts).gather(found["choice"]))
 
     return pl.concat(placed(number, edit) for number, edit in enumerate(lexicon))
 

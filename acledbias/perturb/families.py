@@ -110,9 +110,7 @@ class _Reader:
                         key,
                         ("phrases", "forms", "swaps", "names", "edits", "keeps_label", *_PLACE_FIELDS),
                     )
-                yield from (
-                    Edit(name, phrase, keeps_label, forms) for phrase, forms in self._group(group, usual)
-                )
+                yield from (Edit(name, phrase, keeps_label, forms) for phrase, forms in self._group(group, usual))
 
     def _group(
         self, group: dict[str, Any], usual: list[dict[str, str]]
@@ -121,8 +119,7 @@ class _Reader:
             yield (
                 phrase,
                 tuple(
-                    (self._place(form), form["text"].replace("{phrase}", phrase))
-                    for form in group.get("forms", usual)
+                    (self._place(form), form["text"].replace("{phrase}", phrase)) for form in group.get("forms", usual)
                 ),
             )
         for old, news in group.get("swaps", {}).items():
@@ -141,9 +138,7 @@ class _Reader:
         return Place(**patterns | ({"span": literal_span} if literal_span else {}))
 
     def _expand(self, pattern: str) -> str:
-        return re.sub(
-            r"<([a-z_]+)>", lambda name: f"(?:{self._expand('|'.join(self._words[name[1]]))})", pattern
-        )
+        return re.sub(r"<([a-z_]+)>", lambda name: f"(?:{self._expand('|'.join(self._words[name[1]]))})", pattern)
 
 
 def training_lexicon() -> Lexicon:

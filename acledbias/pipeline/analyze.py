@@ -60,9 +60,7 @@ def _suits(analysis: Analysis, settings: Settings) -> bool:
     """Running everything passes over what these options make no sense for."""
     if analysis.name == "comparison":
         return len(settings.grouping.groups) == 2
-    return analysis.name != "counts" or (
-        settings.by in (None, "actor_group") and settings.grouping.name == "actor1"
-    )
+    return analysis.name != "counts" or (settings.by in (None, "actor_group") and settings.grouping.name == "actor1")
 
 
 def analyze(
@@ -82,9 +80,7 @@ def analyze(
         results = compute(store, names, Scope(sample, model, strategy, country), settings).with_columns(
             run_id=pl.lit(run_id)
         )
-    empty = [
-        ANALYSES[name] for name in as_list(names) or ["classification"] if name not in results["analysis"]
-    ]
+    empty = [ANALYSES[name] for name in as_list(names) or ["classification"] if name not in results["analysis"]]
     if results.is_empty():
         raise InputError(
             f"There is nothing for `{empty[0].name}` to analyse. It needs the outputs of {filled_by(empty[0])}."

@@ -3,12 +3,13 @@
 from acledbias.pipeline.analyze import analyze
 from acledbias.pipeline.audit import audit, demo
 from acledbias.pipeline.classify import classify
-from acledbias.pipeline.importing import import_predictions
+from acledbias.pipeline.importing_predictions import import_predictions
 from acledbias.pipeline.importing_trials import import_rationales, import_trials
 from acledbias.pipeline.ingest import ingest
+from acledbias.pipeline.judging import gate, verdicts
 from acledbias.pipeline.predict import predict
 from acledbias.pipeline.query import query
-from acledbias.pipeline.reporting import gate, report, verdicts
+from acledbias.pipeline.reporting import report
 from acledbias.pipeline.review import review_export, review_import
 from acledbias.pipeline.samples import sample
 from acledbias.pipeline.stress import perturb, preview

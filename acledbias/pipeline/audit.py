@@ -88,11 +88,7 @@ def audit(
     countries = samples.stored_countries(store, country) or list(loaded.countries)
     # The store may hold other periods of the same countries.
     span = {"start": loaded.first_date, "end": loaded.last_date} if loaded.all_dated else {}
-    place = (
-        re.sub(r"\W+", "-", countries[0].lower())[:20]
-        if len(countries) == 1
-        else f"{len(countries)}-countries"
-    )
+    place = re.sub(r"\W+", "-", countries[0].lower())[:20] if len(countries) == 1 else f"{len(countries)}-countries"
     name = f"audit-{place}-{size}-{digest(countries, span, seed, mix, groups.name)[:4]}"
     drawn = samples.sample(
         store, name, size=size, country=countries, seed=seed, mix=mix, grouping=groups, replace=True, **span
@@ -109,9 +105,7 @@ def audit(
             (strategies or [asking.get("strategy", "zero-shot")]) if backend.takes_prompts else ["zero-shot"]
         ):
             own: Asking = {**asking, "strategy": strategy, "name": asking.get("name") or label}
-            asker = Asker.open(
-                store, backend, **own if backend.takes_prompts else {**own, "answer": "probabilities"}
-            )
+            asker = Asker.open(store, backend, **own if backend.takes_prompts else {**own, "answer": "probabilities"})
             log.info(
                 f"{asker.model} ({asker.strategy}): {pool.height:,} notes and up to {int(edited) * budget:,} edits."
             )
@@ -139,15 +133,12 @@ def audit(
     )
 
 
-def demo(
-    store: StoreFolder, model: Model = DEMO_MODEL, *, size: int = 400, output: PathLike | None = None
-) -> Audit:
+def demo(store: StoreFolder, model: Model = DEMO_MODEL, *, size: int = 400, output: PathLike | None = None) -> Audit:
     """A whole audit of a small model on synthetic events: 400 notes, 100 of them edited, and 8 traces."""
     with store.reading():
         if store.scan("events").select(pl.col("tags").ne_missing("synthetic").any()).collect().item():
             raise InputError(
-                f"The store {store.path} holds real events, and the demo would add synthetic ones. Choose another --store."
+                f"The store {store.path} holds real events, and the demo would add synthetic ones. "
+                "Choose another --store."
             )
-    return audit(
-        store, synthetic_events(5000), model, size=size, events=100, traces=8, output=output, with_notes=True
-    )
+    return audit(store, synthetic_events(5000), model, size=size, events=100, traces=8, output=output, with_notes=True)

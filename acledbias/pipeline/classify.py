@@ -58,9 +58,7 @@ def classify(
     `decision` and `reason`. `audit` names the audit's sample, by default the largest. The rows are
     stored under the name `batch`, by default the file's, for `review` and `analyze counts`.
     """
-    settings = Settings.of(
-        {"taxonomy": store.taxonomy, "target_accuracy": target_accuracy, "max_missed": max_missed}
-    )
+    settings = Settings.of({"taxonomy": store.taxonomy, "target_accuracy": target_accuracy, "max_missed": max_missed})
     original, rows = read_reports(reports, Countries(store.partitions("events", "country")), country, columns)
     name = _batch_name(store, reports, rows, batch)
     asker = _audited_asker(store, model, asking)
@@ -79,9 +77,7 @@ def classify(
     }
     with writing(store) as transaction:
         transaction.drop("classified", sample=name)
-        transaction.add(
-            "classified", rows.with_columns(**{key: pl.lit(value) for key, value in about.items()})
-        )
+        transaction.add("classified", rows.with_columns(**{key: pl.lit(value) for key, value in about.items()}))
         subject = pl.DataFrame([asker.partition | {"sample": name, "fingerprint": asker.fingerprint}])
         record_run(
             transaction,
@@ -93,9 +89,7 @@ def classify(
             audit=audit,
         )
     accepted = (rows["decision"] == ACCEPT).sum()
-    log.info(
-        f"{accepted:,} accepted and {rows.height - accepted:,} for review, stored as the batch {name!r}."
-    )
+    log.info(f"{accepted:,} accepted and {rows.height - accepted:,} for review, stored as the batch {name!r}.")
     clashes = {column: f"input_{column}" for column in ADDED if column in original.columns}
     return original.rename(clashes).hstack(rows.select(ADDED))
 
@@ -110,9 +104,7 @@ def _batch_name(store: StoreFolder, reports: Files, rows: pl.DataFrame, batch: s
     if not taken and (stored.is_empty() or stored["row_key"].sort().equals(rows["row_key"].sort())):
         return name
     if batch:
-        raise InputError(
-            f"The name {batch!r} is taken by a sample, or by a batch of other notes. Choose another."
-        )
+        raise InputError(f"The name {batch!r} is taken by a sample, or by a batch of other notes. Choose another.")
     return f"{name}-{digest(rows['row_key'].sort().to_list())[:6]}"
 
 
@@ -134,14 +126,13 @@ def _audit(asker: Asker, country: str, sample: str | None, settings: Settings) -
         runs = store.scan("runs").filter(command="predict", **asker.partition).collect()
         rows = pl.DataFrame()
         if asker.fingerprint in runs["fingerprint"] and country in store.partitions("events", "country"):
-            rows = Inputs(store, Scope(sample, asker.model, asker.strategy, country), settings).read(
-                selective
-            )
+            rows = Inputs(store, Scope(sample, asker.model, asker.strategy, country), settings).read(selective)
         if rows.is_empty() or not rows["gold"].count():
             return _Audit(
                 Threshold(
                     None,
-                    f"{asker.model} ({asker.strategy}), as it is now, has no audit for {country}: run `audit`, or pass --country",
+                    f"{asker.model} ({asker.strategy}), as it is now, has no audit for {country}: run `audit`, or "
+                    "pass --country",
                 )
             )
         sample = rows.drop_nulls("gold")["sample"].value_counts().sort("count", "sample").row(-1)[0]
@@ -160,15 +151,14 @@ def _decide(rows: pl.DataFrame, audit: _Audit, country: str) -> pl.DataFrame:
         log.warning(f"Every row for {country} needs review, since {audit.threshold.reason}.")
     if audit.has_tags and not rows.select(_TAGGED.any()).item():
         log.warning(
-            f"The audit for {country} ran on notes with ACLED's tags, which give labels away, and these notes have none. "
+            f"The audit for {country} ran on notes with ACLED's tags, which give labels away, and these "
+            "notes have none. "
             "Its threshold may be too low for them: audit again with --strip-tags."
         )
     elif audit.corners and not audit.has_tags and rows.select(_TAGGED.any()).item():
         log.info(f"The audit for {country} ran on notes without ACLED's tags, and some of these have them.")
     calibrated = (
-        pl.Series(np.interp(rows["confidence"].to_numpy(), *audit.corners)).fill_nan(None)
-        if audit.corners
-        else None
+        pl.Series(np.interp(rows["confidence"].to_numpy(), *audit.corners)).fill_nan(None) if audit.corners else None
     )
     reason = (
         pl.when(pl.col("notes").is_null())
@@ -181,6 +171,4 @@ def _decide(rows: pl.DataFrame, audit: _Audit, country: str) -> pl.DataFrame:
         .then(pl.lit("its confidence is under the audit's threshold"))
     )
     decision = pl.when(reason.is_null()).then(pl.lit(ACCEPT)).otherwise(pl.lit(REVIEW))
-    return rows.with_columns(
-        calibrated_confidence=pl.lit(calibrated, pl.Float64), reason=reason, decision=decision
-    )
+    return rows.with_columns(calibrated_confidence=pl.lit(calibrated, pl.Float64), reason=reason, decision=decision)

@@ -18,9 +18,7 @@ def example_pool(store: StoreFolder, name: str, shots: int) -> pl.DataFrame:
     if shots and members.is_empty():
         members = _freeze(store, name)
     if members["example_text"].has_nulls():
-        raise InputError(
-            f"{name!r} is a sample, and no pool of examples. Choose another name with --examples."
-        )
+        raise InputError(f"{name!r} is a sample, and no pool of examples. Choose another name with --examples.")
     pool = members.with_columns(
         shot=pl.col("stratum").cast(pl.Int64), text_hash=stable_hash(without_tags(pl.col("example_text")))
     )
@@ -38,7 +36,8 @@ def _check_enough(store: StoreFolder, pool: pl.DataFrame, name: str, shots: int)
         )
     if short := [code for code in store.taxonomy.codes if (pool["example_label"] == code).sum() < shots]:
         log.warning(
-            f"The pool {name!r} has under {shots} examples of {listing(short)}. For more, ingest some and name a new pool with --examples."
+            f"The pool {name!r} has under {shots} examples of {listing(short)}. "
+            "For more, ingest some and name a new pool with --examples."
         )
 
 
@@ -46,8 +45,6 @@ def _freeze(store: StoreFolder, name: str) -> pl.DataFrame:
     check_sample_name(name)
     with writing(store) as transaction:
         if not transaction.files("samples", sample=name):
-            chosen = choose_examples(
-                transaction.scan("events"), transaction.scan("samples").select("event_key")
-            )
+            chosen = choose_examples(transaction.scan("events"), transaction.scan("samples").select("event_key"))
             transaction.add("samples", chosen.with_columns(sample=pl.lit(name)))
     return store.read("samples", sample=name)

@@ -1,8 +1,8 @@
-"""Taking in model outputs that were made elsewhere."""
+"""Matching rows of model outputs that were made elsewhere to their events, models and strategies."""
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import polars as pl
@@ -10,23 +10,19 @@ import polars as pl
 from acledbias.columns import EVENT_SCHEMA
 from acledbias.data.countries import Countries
 from acledbias.data.events import EventReader, Repeats, flag
-from acledbias.data.files import PathLike
 from acledbias.data.headers import Layout
-from acledbias.data.predictions import predictions_layout, read_answers
 from acledbias.data.sources import Inputs, Source, open_sources
 from acledbias.data.values import read_text
-from acledbias.errors import InputError, check_choice, listing
-from acledbias.pipeline.ingest import as_taxonomy
+from acledbias.errors import InputError, listing
 from acledbias.pipeline.runs import new_run_id, record_run
 from acledbias.pipeline.samples import check_sample_name, is_drawn
 from acledbias.pipeline.set_aside import SetAside, report_unreadable
 from acledbias.progress import log
 from acledbias.results import ALL
-from acledbias.store import StoreFolder, Transaction, merge, writing
-from acledbias.taxonomy import Taxonomy, spelling
+from acledbias.store import Transaction, merge
+from acledbias.taxonomy import spelling
 from acledbias.text import map_distinct, stable_hash
 
-CONFIDENCE_KINDS = ("token", "written", "unknown")
 _KNOWN = ("event_key", "country", "event_id", "gold", "text_hash")
 
 
@@ -85,16 +81,12 @@ class Importer:
         self._conflicts: dict[str, set[str]] = {"label": set(), "note": set()}
         self._files: list[str] = []
 
-    def batches(
-        self, inputs: Inputs, layout: Layout
-    ) -> Iterator[tuple[str, pl.DataFrame, pl.DataFrame, Counter[str]]]:
+    def batches(self, inputs: Inputs, layout: Layout) -> Iterator[tuple[str, pl.DataFrame, pl.DataFrame, Counter[str]]]:
         """For each batch: its file, its usable rows, their keys, and the file's count of unreadable cells."""
         for source in open_sources(inputs, layout):
             self._check_columns(source)
             self._files.append(source.name)
-            reader = EventReader(
-                source, self.transaction.taxonomy, self._countries, self._country, self._dates
-            )
+            reader = EventReader(source, self.transaction.taxonomy, self._countries, self._country, self._dates)
             repeats = Repeats()
             for raw in source.batches():
                 rows = self._with_events(
@@ -104,9 +96,7 @@ class Importer:
                 rows = self.aside.sound_rows(source.name, raw, rows)
                 if rows.height:
                     self._subjects |= set(rows.select("model", "strategy").unique().iter_rows())
-                    self._members = pl.concat([self._members, rows.select(self._members.columns)]).unique(
-                        "event_key"
-                    )
+                    self._members = pl.concat([self._members, rows.select(self._members.columns)]).unique("event_key")
                     keys = rows.select("model", "strategy", "country", "event_id", "event_key", "text_hash")
                     yield (
                         source.name,
@@ -129,9 +119,7 @@ class Importer:
                 on="event_key",
                 how="anti",
             )
-            transaction.add(
-                "samples", members.sort("country", "event_id").with_columns(sample=pl.lit(self._sample))
-            )
+            transaction.add("samples", members.sort("country", "event_id").with_columns(sample=pl.lit(self._sample)))
         set_aside = self.aside.finish() + tally.outranked
         subjects = pl.DataFrame(sorted(self._subjects), ["model", "strategy"], orient="row").with_columns(
             sample=pl.lit(self._sample)
@@ -142,11 +130,13 @@ class Importer:
         labels, notes = (sorted(ids) for ids in self._conflicts.values())
         if labels:
             log.warning(
-                f"The file's gold label disagrees with the store's for {len(labels):,} events ({listing(labels, 3)}). The store's label stands."
+                f"The file's gold label disagrees with the store's for {len(labels):,} events "
+                f"({listing(labels, 3)}). The store's label stands."
             )
         if notes:
             log.warning(
-                f"The file's note differs from the store's for {len(notes):,} events ({listing(notes, 3)}). The store's note "
+                f"The file's note differs from the store's for {len(notes):,} events ({listing(notes, 3)}). "
+                "The store's note "
                 "stands, and answers to another text are not scored. To score them anyway, import with --column notes="
             )
         return ImportSummary(
@@ -176,11 +166,10 @@ class Importer:
             written = read_text(raw[name]) if name in raw.columns else None
             if chosen and written is not None and written.drop_nulls().n_unique() > 1:
                 raise InputError(
-                    f"--{name} gives one name, but the file has several: {listing(written.drop_nulls().unique().sort())}."
+                    f"--{name} gives one name, but the file has several: "
+                    f"{listing(written.drop_nulls().unique().sort())}."
                 )
-            value = (
-                pl.lit(chosen) if chosen else pl.lit(written, pl.String).fill_null(pl.lit(default, pl.String))
-            )
+            value = pl.lit(chosen) if chosen else pl.lit(written, pl.String).fill_null(pl.lit(default, pl.String))
             rows = rows.with_columns(value.alias(name))
         rows = rows.with_columns(map_distinct(rows["strategy"], _strategy_name, pl.String))
         if (rows["model"] == ALL).any():
@@ -192,9 +181,7 @@ class Importer:
     ) -> pl.DataFrame:
         repeat = None
         if rows["event_id"].has_nulls():
-            text = stable_hash(
-                pl.concat_str("model", "strategy", pl.col("text_hash").fill_null(0), separator="\x1f")
-            )
+            text = stable_hash(pl.concat_str("model", "strategy", pl.col("text_hash").fill_null(0), separator="\x1f"))
             repeat = repeats.number(rows.select(text).to_series()) * (not many_to_an_event)
             rows = self._find_by_note(rows.with_columns(_repeat=repeat))
         if rows["country"].has_nulls():
@@ -254,8 +241,7 @@ class Importer:
         matched = pl.col("event_id").is_null() & pl.col("event_id_right").is_not_null()
         return found.select(rows.columns).with_columns(
             found.select(
-                pl.when(matched).then(f"{name}_right").otherwise(name).alias(name)
-                for name in ("country", "event_id")
+                pl.when(matched).then(f"{name}_right").otherwise(name).alias(name) for name in ("country", "event_id")
             )
         )
 
@@ -277,7 +263,8 @@ class Importer:
                 .item()
             ):
                 raise InputError(
-                    f"The store has outputs that it computed for {model}, {strategy}. Import under another --model name."
+                    f"The store has outputs that it computed for {model}, {strategy}. "
+                    "Import under another --model name."
                 )
 
     def _refuse_contradictions(self, rows: pl.DataFrame) -> None:
@@ -286,45 +273,3 @@ class Importer:
             f"The input has differing rows for event {first['event_id']}, model {first['model']} and strategy "
             f"{first['strategy']}. If a column tells them apart, name it with --column strategy=NAME; else keep one."
         )
-
-
-def import_predictions(
-    store: StoreFolder,
-    files: Inputs,
-    *,
-    model: str | None = None,
-    strategy: str | None = None,
-    country: str | None = None,
-    sample: str = "imported",
-    columns: Mapping[str, str] | None = None,
-    taxonomy: Taxonomy | PathLike | None = None,
-    dates: str | None = None,
-    confidence: str = "unknown",
-) -> ImportSummary:
-    """Store predictions, and add the events that they describe and the store lacks.
-
-    `confidence` says whether the confidences are "token" probabilities or "written" out by the model.
-    """
-    check_choice("kind of confidence", confidence, CONFIDENCE_KINDS)
-    with writing(store, as_taxonomy(taxonomy)) as transaction:
-        importer = Importer(
-            transaction, model=model, strategy=strategy, country=country, sample=sample, dates=dates
-        )
-        labels, invalid = transaction.taxonomy, Counter[str | None]()
-        valid = 0
-        for file, raw, keys, unreadable in importer.batches(files, predictions_layout(labels, columns)):
-            answers = read_answers(raw, labels, file, unreadable)
-            valid += answers["predicted"].count()
-            invalid.update(
-                dict(answers.filter(pl.col("predicted").is_null())["answer"].value_counts().iter_rows())
-            )
-            kind = pl.when(pl.col("confidence").is_not_null()).then(pl.lit(confidence))
-            transaction.add("predictions", keys.hstack(answers).with_columns(confidence_kind=kind))
-        examples = listing(repr((answer or "")[:30]) for answer, _ in invalid.most_common(3))
-        if invalid and not valid:
-            raise InputError(
-                f"No prediction is one of the labels {listing(labels.codes)}; they read {examples}. Check --column predicted=NAME and --taxonomy."
-            )
-        if invalid:
-            log.warning(f"{invalid.total():,} answers are no label, such as {examples}. They count as wrong.")
-        return importer.finish("predictions", "import predictions")

@@ -45,9 +45,7 @@ def _import(
         importer, taxonomy = Importer(transaction, **about), transaction.taxonomy  # type: ignore[arg-type]
         for file, raw, keys, unreadable in importer.batches(files, layout):
             raw = raw.with_columns(
-                pl.lit(None, pl.String).alias(name)
-                for name in (*_EDIT_COLUMNS, *own)
-                if name not in raw.columns
+                pl.lit(None, pl.String).alias(name) for name in (*_EDIT_COLUMNS, *own) if name not in raw.columns
             )
             family = map_distinct(raw["family"], spelling, pl.String)
             rows = keys.with_columns(
@@ -63,9 +61,7 @@ def _import(
             if table == "rationales":
                 rows = rows.with_columns(*(raw[name] for name in own), label=answers["predicted"])
             else:
-                rows = rows.hstack(answers).with_columns(
-                    read_fractions(raw[name], file, unreadable) for name in own
-                )
+                rows = rows.hstack(answers).with_columns(read_fractions(raw[name], file, unreadable) for name in own)
             transaction.add("perturbations", rows.unique("edit_key"))
             transaction.add(table, rows)
         merge(transaction, "perturbations")

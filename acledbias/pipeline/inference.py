@@ -94,13 +94,9 @@ class Asker:
 
     def with_prompt(self, prompt: Prompt, strategy: str) -> "Asker":
         asked = (
-            (prompt.messages(NOTE), prompt.form, prompt.words, prompt.lead_in)
-            if self.backend.takes_prompts
-            else None
+            (prompt.messages(NOTE), prompt.form, prompt.words, prompt.lead_in) if self.backend.takes_prompts else None
         )
-        return replace(
-            self, prompt=prompt, strategy=strategy, fingerprint=digest(self.backend.fingerprint(), asked)
-        )
+        return replace(self, prompt=prompt, strategy=strategy, fingerprint=digest(self.backend.fingerprint(), asked))
 
     @property
     def partition(self) -> dict[str, str]:
@@ -113,21 +109,18 @@ class Asker:
             return events
         # A copy of a note with other tags is the same text.
         bare, texts = stable_hash(without_tags(pl.col("notes"))), seen["text_hash"].implode()
-        kept = events.filter(
-            ~(pl.col("event_key").is_in(seen["event_key"].drop_nulls().implode()) | bare.is_in(texts))
-        )
+        kept = events.filter(~(pl.col("event_key").is_in(seen["event_key"].drop_nulls().implode()) | bare.is_in(texts)))
         if kept.height < events.height:
             log.info(
-                f"{events.height - kept.height:,} events are left out, since {self.model} has seen them as examples or in training."
+                f"{events.height - kept.height:,} events are left out, since {self.model} has seen them as "
+                "examples or in training."
             )
         return kept
 
     def shown(self, text: pl.Expr) -> pl.Expr:
         return without_tags(text) if self.strategy.endswith(UNTAGGED) else text
 
-    def ask(
-        self, requests: pl.DataFrame, command: str, sample: str | None
-    ) -> tuple[pl.DataFrame, RunSummary]:
+    def ask(self, requests: pl.DataFrame, command: str, sample: str | None) -> tuple[pl.DataFrame, RunSummary]:
         """Answer each request's `text`, and return the requests with their answers.
 
         A request has `country`, `event_id`, `event_key`, `text_hash` and, for an edit, `edit_key`.
@@ -142,9 +135,7 @@ class Asker:
             self._check_not_imported()
             mine = pl.col("fingerprint") == self.fingerprint
             done = self.store.scan("predictions", **self.partition).filter(mine, pl.col("retry").is_null())
-            waiting = requests.join(
-                done.select(_KEY, "text_hash").collect(), on=["key", "text_hash"], how="anti"
-            )
+            waiting = requests.join(done.select(_KEY, "text_hash").collect(), on=["key", "text_hash"], how="anti")
             elsewhere = pl.concat(
                 [self.store.scan("predictions"), self.store.scan("retired", fingerprint=self.fingerprint)]
             )
@@ -152,12 +143,7 @@ class Asker:
             known = elsewhere.select("fingerprint", "input_hash", *answer_columns).filter(
                 mine, pl.col("retry").is_null(), wanted
             )
-            cached = (
-                (known if waiting.height else known.clear())
-                .drop("fingerprint")
-                .unique("input_hash")
-                .collect()
-            )
+            cached = (known if waiting.height else known.clear()).drop("fingerprint").unique("input_hash").collect()
             subject = pl.DataFrame(
                 [self.partition | {"sample": sample, "fingerprint": self.fingerprint}],
                 dict.fromkeys((*self.partition, "sample", "fingerprint"), pl.String),
@@ -197,18 +183,13 @@ class Asker:
         computed = self._compute(requests, waiting.join(cached, on="input_hash", how="anti"), keep, command)
         with self.store.reading():
             answers = (
-                self.store.scan("predictions", **self.partition)
-                .filter(mine)
-                .select(_KEY, *answer_columns)
-                .collect()
+                self.store.scan("predictions", **self.partition).filter(mine).select(_KEY, *answer_columns).collect()
             )
         answered = requests.join(answers, on="key", how="left", maintain_order="left").drop(
             "key", "input_hash", "_shown"
         )
         if failed := answered["retry"].count():
-            log.warning(
-                f"{failed:,} requests failed and count as invalid. Run the command again to retry them."
-            )
+            log.warning(f"{failed:,} requests failed and count as invalid. Run the command again to retry them.")
         return answered, RunSummary(computed, requests.height - computed, answered["predicted"].null_count())
 
     def ask_texts(self, texts: pl.Series, command: str) -> pl.DataFrame:
@@ -241,12 +222,7 @@ class Asker:
         return texts.height
 
     def _check_not_imported(self) -> None:
-        if (
-            self.store.scan("predictions", **self.partition)
-            .select(pl.col("fingerprint").null_count())
-            .collect()
-            .item()
-        ):
+        if self.store.scan("predictions", **self.partition).select(pl.col("fingerprint").null_count()).collect().item():
             raise InputError(
                 f"The store has imported predictions for {self.model}, {self.strategy}. Give this run another --name."
             )
@@ -264,9 +240,7 @@ class Asker:
             transaction.drop(table, **self.partition)
         transaction.remove(
             "runs",
-            (pl.col("model") == self.model)
-            & (pl.col("strategy") == self.strategy)
-            & (pl.col("command") != "classify"),
+            (pl.col("model") == self.model) & (pl.col("strategy") == self.strategy) & (pl.col("command") != "classify"),
         )
         log.warning(
             f"The weights or the prompt of {self.model} have changed, so its {old.height:,} answers are retired."

@@ -22,7 +22,8 @@ from acledbias.taxonomy import Taxonomy
 from acledbias.text import stable_hash
 
 _DELETED = Layout(
-    {"event_id": ("event_id_cnty", "event_id"), "deleted_timestamp": ("deleted_timestamp",)}, ("event_id",)
+    {"event_id": ("event_id_cnty", "event_id"), "deleted_timestamp": ("deleted_timestamp",), "notes": ("notes",)},
+    ("event_id",),
 )
 _WAS_DELETED = "ACLED has deleted its event"
 # ACLED's own bookkeeping, which says nothing about an event.
@@ -45,7 +46,10 @@ class IngestSummary:
     all_dated: bool
 
     def __str__(self) -> str:
-        text = f"{self.added:,} added, {self.updated:,} updated, {self.unchanged:,} unchanged, {self.set_aside:,} set aside."
+        text = (
+            f"{self.added:,} added, {self.updated:,} updated, {self.unchanged:,} unchanged, "
+            f"{self.set_aside:,} set aside."
+        )
         if self.deleted:
             text += f" {self.deleted:,} stored events deleted."
         return text + (f" {self.unlabelled:,} of the rows have no label." if self.unlabelled else "")
@@ -68,7 +72,7 @@ def ingest(
     """
     layout = export_layout(columns)
     # A list of deleted ids may lie among the exports.
-    layout = replace(layout, names={**layout.names, **_DELETED.names}, instead="deleted_timestamp")
+    layout = replace(layout, names={**_DELETED.names, **layout.names}, instead="deleted_timestamp")
     with writing(store, as_taxonomy(taxonomy)) as transaction:
         aside, countries = SetAside(transaction), Countries(store.partitions("events", "country"))
         deletions = [transaction.scan("deleted").drop("row_key").collect()]
@@ -84,7 +88,7 @@ def ingest(
 
         with progress_bar("Reading", None, " rows") as progress:
             for source in open_sources(exports, layout):
-                if "deleted_timestamp" in source.columns:
+                if "notes" not in source.columns:
                     deletions.append(_read_deletions(source))
                     continue
                 names.append(source.name)
@@ -101,9 +105,7 @@ def ingest(
             raise aside.nothing_usable("Other labels need --taxonomy; other columns, --column.")
 
         def keep(events: pl.DataFrame, reason: pl.Expr) -> None:
-            file = pl.col("_source").replace_strict(
-                dict(enumerate(names)), default=None, return_dtype=pl.String
-            )
+            file = pl.col("_source").replace_strict(dict(enumerate(names)), default=None, return_dtype=pl.String)
             about = events.select("country", "event_id", file=file, reason=reason)
             aside.keep(about, events.drop(*DERIVED_COLUMNS, "_source", "_tie", strict=False))
 
@@ -114,9 +116,7 @@ def ingest(
             .then(pl.lit("an earlier row of its file has the same id and other values"))
             .otherwise(pl.lit("a newer revision of its event stands"))
         )
-        tally = merge(
-            transaction, "events", newest="timestamp", on_outranked=lambda rows: keep(rows, outranked)
-        )
+        tally = merge(transaction, "events", newest="timestamp", on_outranked=lambda rows: keep(rows, outranked))
         removed = gone["_source"].null_count()
         set_aside = aside.finish() - removed
         if transaction.changes_anything:
@@ -160,6 +160,8 @@ def _report_columns(reader: EventReader) -> None:
 
 
 def _read_deletions(source: Source) -> pl.DataFrame:
+    if "notes" in source.columns or "event_id" not in source.columns:
+        raise InputError(f"{source.name} is no list of deleted ids, which has event_id_cnty and no notes.")
     parts = [pl.DataFrame(schema={"event_id": pl.String, "deleted_timestamp": pl.Int64})]
     for batch in source.batches():
         written = batch.get_column("deleted_timestamp", default=None)
@@ -171,9 +173,7 @@ def _read_deletions(source: Source) -> pl.DataFrame:
         )
         if written is not None:
             part = part.with_columns(deleted_timestamp=read_timestamps(written))
-            part = flag(
-                part, part["deleted_timestamp"].is_null() & written.is_not_null(), "its time cannot be read"
-            )
+            part = flag(part, part["deleted_timestamp"].is_null() & written.is_not_null(), "its time cannot be read")
         if bad := part.drop_nulls("_problem").select("_row", "_problem").rows():
             raise InputError(f"Row {bad[0][0]} of {source.name} is unusable: {bad[0][1]}.")
         parts.append(part.select("event_id", "deleted_timestamp").drop_nulls("event_id"))

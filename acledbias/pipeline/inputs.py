@@ -54,9 +54,7 @@ class Inputs:
     def __init__(self, store: StoreFolder, scope: Scope, settings: Settings) -> None:
         self._store, self._scope, self._settings = store, scope, settings
         self._runs = store.scan("runs").select("command", *_SERIES).drop_nulls().unique().collect()
-        self._countries = stored_countries(
-            store, scope.country, also=store.scan("classified").select("country")
-        )
+        self._countries = stored_countries(store, scope.country, also=store.scan("classified").select("country"))
         for model in as_list(scope.model):
             check_choice("model", model, self._runs["model"].unique().sort().to_list())
         for strategy in as_list(scope.strategy):
@@ -82,7 +80,7 @@ class Inputs:
         return pl.concat(list(self.parts([analysis])) or [pl.DataFrame()])
 
     def way(self, analysis: Analysis) -> tuple[object, ...]:
-        """Analyses with the same way share one read. Counting by actor or length, or reading notes, would slow others."""
+        """Analyses with the same way share one read. These heavy columns would slow the others down."""
         heavy = {"actor1", "note_length", "note_cues"} & set(analysis.columns(self._settings))
         return analysis.source, analysis.counted and self._settings.by != TIER, *sorted(heavy)
 
@@ -99,9 +97,7 @@ class Inputs:
         view = joined_views(self._settings.taxonomy)[source]
         own = (*view.columns, *EDIT_COLUMNS * bool(view.edit))
         if by and by not in (choices := (TIER, *KEYS, "note_length", *EVENT_SCHEMA, *own)):
-            raise InputError(
-                f"There is no column {by!r} to split by. Choices: {listing(dict.fromkeys(choices), 60)}."
-            )
+            raise InputError(f"There is no column {by!r} to split by. Choices: {listing(dict.fromkeys(choices), 60)}.")
         needed = (name for analysis in analyses for name in analysis.columns(self._settings))
         columns = list(dict.fromkeys([*KEYS, *needed, *["event_id"] * (by == TIER)]))
         members = self._members(series, columns)
@@ -110,20 +106,13 @@ class Inputs:
             yield _in_series(_counted(members, outputs), series)
             return
         sizes = members["country"].value_counts().sort("country")
-        answers = (
-            pl.col("count").cast(pl.Int64)
-            * series.select("model", "strategy").n_unique()
-            * (source == "scored")
-        )
-        for countries in sizes.group_by(answers.cum_sum() // _ROWS_IN_MEMORY, maintain_order=True).agg(
+        answers = pl.col("count").cast(pl.Int64) * series.select("model", "strategy").n_unique() * (source == "scored")
+        for countries in sizes.group_by(answers.cum_sum() // _ROWS_IN_MEMORY, maintain_order=True).agg("country")[
             "country"
-        )["country"]:
+        ]:
             chosen = members.filter(pl.col("country").is_in(countries.implode()))
             rows = (
-                outputs.join(chosen.lazy(), on="event_key")
-                .filter(pl.sql_expr(IS_CURRENT))
-                .drop("made_for")
-                .collect()
+                outputs.join(chosen.lazy(), on="event_key").filter(pl.sql_expr(IS_CURRENT)).drop("made_for").collect()
             )
             yield _in_series(self._with_tiers(rows, countries.to_list()) if by == TIER else rows, series)
 
@@ -133,14 +122,10 @@ class Inputs:
             series["sample"].unique().to_list(),
             self._store.scan("events", country=self._countries),
         )
-        drawn = self._store.scan("samples", sample=samples).select(
-            "event_key", "sample", "inclusion_probability"
-        )
+        drawn = self._store.scan("samples", sample=samples).select("event_key", "sample", "inclusion_probability")
         parts = [events.join(drawn, on="event_key")] * (samples != [ALL])
         parts += [events.with_columns(sample=pl.lit(ALL), inclusion_probability=1.0)] * (ALL in samples)
-        derived = {
-            name: derive(pl.col("notes")) for name, derive in FROM_NOTES.items() if name not in EVENT_SCHEMA
-        }
+        derived = {name: derive(pl.col("notes")) for name, derive in FROM_NOTES.items() if name not in EVENT_SCHEMA}
         members = pl.concat(parts).with_columns(**derived, original_text="notes")
         have = members.collect_schema()
         return members.select(
@@ -148,14 +133,10 @@ class Inputs:
         ).collect()
 
     def _outputs(self, view: Joined, series: pl.DataFrame, columns: list[str]) -> pl.LazyFrame:
-        outputs = self._store.scan(
-            view.table, model=series["model"].to_list(), strategy=series["strategy"].to_list()
-        )
+        outputs = self._store.scan(view.table, model=series["model"].to_list(), strategy=series["strategy"].to_list())
         outputs = outputs.filter(pl.sql_expr(view.where))
         if view.edit:
-            edits = self._store.scan("perturbations", country=self._countries).select(
-                "edit_key", *EDIT_COLUMNS
-            )
+            edits = self._store.scan("perturbations", country=self._countries).select("edit_key", *EDIT_COLUMNS)
             outputs = outputs.join(edits, on="edit_key", how=view.edit)
         named = (pl.col(stored_name(view, name)).alias(name) for name in columns)
         return outputs.select("model", "strategy", "event_key", *named, made_for="text_hash")
@@ -163,9 +144,7 @@ class Inputs:
     def _with_tiers(self, rows: pl.DataFrame, countries: list[str]) -> pl.DataFrame:
         """Ambiguity comes from all models' answers to the unedited notes, whichever are being analysed."""
         taxonomy, ambiguity = self._settings.taxonomy, ANALYSES["ambiguity"]
-        everyone = Inputs(
-            self._store, Scope(self._scope.sample, country=countries), Settings(taxonomy=taxonomy)
-        )
+        everyone = Inputs(self._store, Scope(self._scope.sample, country=countries), Settings(taxonomy=taxonomy))
         answers, on = everyone.read(ambiguity), ["sample", "country", "strategy", "event_id"]
         if answers.is_empty():
             raise InputError(
@@ -177,9 +156,7 @@ class Inputs:
 def _counted(members: pl.DataFrame, outputs: pl.LazyFrame) -> pl.DataFrame:
     """Each kind of event becomes one number first, which makes the large join three times faster."""
     kinds = members.drop("event_key", "text_hash")
-    numbered = members.with_row_index("_kind").select(
-        "event_key", "text_hash", pl.first("_kind").over(kinds.columns)
-    )
+    numbered = members.with_row_index("_kind").select("event_key", "text_hash", pl.first("_kind").over(kinds.columns))
     current = outputs.join(numbered.lazy(), on="event_key").filter(pl.sql_expr(IS_CURRENT))
     counts = current.drop("event_key", "text_hash", "made_for").group_by(pl.all()).len(COUNT).collect()
     return counts.hstack(kinds[counts["_kind"]]).drop("_kind")

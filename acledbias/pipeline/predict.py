@@ -17,12 +17,7 @@ EVENT = ("country", "event_id", "event_key", "text_hash")
 
 def events_to_ask(store: StoreFolder, sample: str | None, country: Names) -> pl.DataFrame:
     with store.reading():
-        events = (
-            sample_events(store, sample, country)
-            .select(*EVENT, "notes", "gold")
-            .drop_nulls("notes")
-            .collect()
-        )
+        events = sample_events(store, sample, country).select(*EVENT, "notes", "gold").drop_nulls("notes").collect()
     if events.is_empty():
         raise InputError("There are no events with notes to give a model. Add some with `ingest`.")
     return events
@@ -31,9 +26,7 @@ def events_to_ask(store: StoreFolder, sample: str | None, country: Names) -> pl.
 def answer_events(asker: Asker, events: pl.DataFrame, sample: str | None) -> tuple[pl.DataFrame, RunSummary]:
     unseen = asker.unseen(events)
     if unseen.is_empty():
-        raise InputError(
-            f"{asker.model} has seen all these events, as examples or in training. Evaluate it on others."
-        )
+        raise InputError(f"{asker.model} has seen all these events, as examples or in training. Evaluate it on others.")
     return asker.ask(unseen.with_columns(text="notes"), "predict", sample or ALL)
 
 

@@ -72,9 +72,7 @@ def _names_in(sql: str) -> set[str]:
 
     code, skipped = sql.encode(), (duckdb.token_type.string_const, duckdb.token_type.comment)
     words = (
-        re.match(rb'"?(\w+)', code[start : start + 80])
-        for start, kind in duckdb.tokenize(sql)
-        if kind not in skipped
+        re.match(rb'"?(\w+)', code[start : start + 80]) for start, kind in duckdb.tokenize(sql) if kind not in skipped
     )
     return {word[1].decode().lower() for word in words if word}
 
@@ -97,9 +95,7 @@ def query(store: StoreFolder, sql: str, params: Mapping[str, object] | None = No
             f"The query has no parameter {listing(sorted(unknown))}. It has: {listing(sorted(known), 20)}."
         )
     try:
-        options: Any = {
-            name: read(params[name]) for name, read in _OPTIONS.items() if params.get(name) is not None
-        }
+        options: Any = {name: read(params[name]) for name, read in _OPTIONS.items() if params.get(name) is not None}
         settings = settings_for(store, options)
     except (ValueError, TypeError) as error:
         raise InputError(f"A parameter is unusable: {error}") from None
@@ -114,9 +110,7 @@ def query(store: StoreFolder, sql: str, params: Mapping[str, object] | None = No
                 connection.register(view, _view(store, _ANALYSIS_VIEWS[view], settings))
             rows = pl.DataFrame()
             for statement in statements:
-                rows = fetch(
-                    connection, statement, {name: params.get(name) for name in statement.named_parameters}
-                )
+                rows = fetch(connection, statement, {name: params.get(name) for name in statement.named_parameters})
             return rows
     except duckdb.CatalogException as error:
         raise InputError(
@@ -128,11 +122,7 @@ def query(store: StoreFolder, sql: str, params: Mapping[str, object] | None = No
 
 def _view(store: StoreFolder, name: str, settings: Settings) -> pl.DataFrame:
     analysis = ANALYSES[name]
-    view = (
-        compute_per_event(store, name, Scope())
-        if analysis.per_event
-        else compute(store, name, Scope(), settings)
-    )
+    view = compute_per_event(store, name, Scope()) if analysis.per_event else compute(store, name, Scope(), settings)
     if view.is_empty():
         log.warning(f"`{name}` is empty. It needs the outputs of {filled_by(analysis)}.")
     return view

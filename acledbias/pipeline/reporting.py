@@ -1,94 +1,43 @@
-"""Verdicts, the gate and the report, from fresh results."""
+"""Gathering what the report shows, and writing it."""
 
 import json
 from datetime import date
 from pathlib import Path
-from typing import Unpack
 
 import polars as pl
 
-from acledbias.actors import NON_STATE, STATE
 from acledbias.analysis import ANALYSES
-from acledbias.analysis.base import Options
 from acledbias.data.files import PathLike
 from acledbias.errors import InputError, first_line
 from acledbias.pipeline.analyze import compute, settings_for
-from acledbias.pipeline.inputs import Names, Scope, as_list
+from acledbias.pipeline.inputs import Names, Scope
 from acledbias.pipeline.runs import versions
 from acledbias.report import verdict
-from acledbias.report.gate import GateResult, Policy, judge
 from acledbias.results import KEYS
 from acledbias.store import StoreFolder, connect, fetch
 from acledbias.taxonomy import ACLED
 
 _MOST_DETAILED = 36
 """Models and strategies, over all samples and countries, that a report draws figures for."""
-_IN_PLACE = "country = $country AND ($sample = 'all' OR event_key IN (SELECT event_key FROM samples WHERE sample = $sample))"
-_OF_MODELS = f"{_IN_PLACE} AND model IN $models QUALIFY row_number() OVER (PARTITION BY model ORDER BY event_key, edit_key) <= 4 ORDER BY ALL"
+_IN_PLACE = (
+    "country = $country AND ($sample = 'all' OR event_key IN (SELECT event_key FROM samples WHERE sample = $sample))"
+)
+_OF_MODELS = (
+    f"{_IN_PLACE} AND model IN $models QUALIFY row_number() OVER (PARTITION BY model ORDER BY event_key, "
+    "edit_key) <= 4 ORDER BY ALL"
+)
 _EXAMPLES = {
     "notes": "SELECT event_id, gold, notes FROM events WHERE country = $country AND event_id IN $events",
-    "rationales": f"SELECT model, phrase AS edit, text, original_rationale AS before, rationale AS after FROM explained WHERE {_OF_MODELS}",
+    "rationales": (
+        "SELECT model, phrase AS edit, text, original_rationale AS before, rationale AS after FROM explained "
+        f"WHERE {_OF_MODELS}"
+    ),
     "tokens": f"""
         SELECT model, label, top_token, coalesce(text, original_text) AS text,
-            array_to_string(list_transform(tokens, lambda token, i: format('{{}} {{:+.2f}}', token, scores[i])), ' | ') AS attributions
+            list_transform(tokens, lambda token, i: format('{{}} {{:+.2f}}', token, scores[i]))
+                .array_to_string(' | ') AS attributions
         FROM attributed WHERE {_OF_MODELS}""",
 }
-
-
-def verdicts(
-    store: StoreFolder,
-    *,
-    sample: Names = None,
-    model: Names = None,
-    strategy: Names = None,
-    country: Names = None,
-    **options: Unpack[Options],
-) -> list[verdict.Verdict]:
-    """Five plain answers for each model, strategy, sample and country."""
-    results = compute(
-        store, verdict.ANALYSES, Scope(sample, model, strategy, country), settings_for(store, options)
-    )
-    return verdict.verdicts(results, store.taxonomy)
-
-
-def gate(
-    store: StoreFolder,
-    policy: PathLike | None = None,
-    *,
-    baseline: str | None = None,
-    sample: Names = None,
-    model: Names = None,
-    strategy: Names = None,
-    country: Names = None,
-    **options: Unpack[Options],
-) -> GateResult:
-    """Hold every model to a TOML policy, and to the `baseline` model in use. Missing evidence does not pass."""
-    rules = Policy.read(policy, store.taxonomy)
-    names = ["classification", *(bound.analysis for bound in rules.checks), *["comparison"] * bool(baseline)]
-    with store.reading():
-        if baseline:
-            compute(
-                store, "counts", Scope(model=baseline), settings_for(store, {})
-            )  # Refuses an unknown name.
-        models = [*as_list(model), baseline] if model and baseline else model
-        results = compute(
-            store, names, Scope(sample, models, strategy, country), settings_for(store, options)
-        )
-        group = pl.col("actor_group")
-        halves = 2 * pl.min_horizontal((group == STATE).sum(), (group == NON_STATE).sum())
-        sizes = (
-            store.scan("events")
-            .drop_nulls("gold")
-            .group_by("country")
-            .agg(pl.len(), halves.alias("halves"))
-            .collect()
-        )
-    available = {
-        (place, name): even if name == "fairness" else total
-        for place, total, even in sizes.iter_rows()
-        for name in names
-    }
-    return judge(results, rules, baseline=baseline, available=available)
 
 
 def report(
@@ -116,9 +65,7 @@ def report(
     with store.reading():
         results = compute(store, [*verdict.ANALYSES, "counts", "rationales"], scope, settings)
         if results.is_empty():
-            raise InputError(
-                "There is nothing to report. Run `audit`, `predict` or `import predictions` first."
-            )
+            raise InputError("There is nothing to report. Run `audit`, `predict` or `import predictions` first.")
         places = _detailed_places(results)
         rest = [name for name in ANALYSES if name not in (*verdict.ANALYSES, "counts", "rationales")]
         results = pl.concat(
@@ -131,9 +78,7 @@ def report(
 
 
 def _detailed_places(results: pl.DataFrame) -> pl.DataFrame:
-    sizes = results.group_by("sample", "country").agg(
-        pl.max("n"), series=pl.struct("model", "strategy").n_unique()
-    )
+    sizes = results.group_by("sample", "country").agg(pl.max("n"), series=pl.struct("model", "strategy").n_unique())
     sizes = sizes.sort("n", "country", "sample", descending=[True, False, False], nulls_last=True)
     return (
         sizes.filter(pl.col("series").cum_sum() - pl.col("series") < _MOST_DETAILED)
@@ -151,8 +96,8 @@ def write_report(
     export: PathLike | None = None,
     accessed: date | str | None = None,
 ) -> Path:
+    from acledbias.report.blocks import Material
     from acledbias.report.page import Provenance, render_page
-    from acledbias.report.sections import Material
 
     results = results.sort(*KEYS[:3], pl.col("strategy") != "zero-shot", "strategy", maintain_order=True)
     places, materials = _detailed_places(results), []
@@ -208,15 +153,10 @@ def write_report(
     return path
 
 
-def _attribution(
-    store: StoreFolder, countries: list[str], runs: pl.DataFrame, accessed: date | str | None
-) -> str:
+def _attribution(store: StoreFolder, countries: list[str], runs: pl.DataFrame, accessed: date | str | None) -> str:
     synthetic = pl.col("tags").eq_missing("synthetic")
     some, every = (
-        store.scan("events", country=countries)
-        .select(synthetic.any(), every=synthetic.all())
-        .collect()
-        .row(0)
+        store.scan("events", country=countries).select(synthetic.any(), every=synthetic.all()).collect().row(0)
     )
     if some and every:
         return "These events are synthetic: every place and group in them is invented."

@@ -33,10 +33,13 @@ class SpotCheck:
         return self.p_value < _FALSE_ALARMS
 
     def __str__(self) -> str:
-        found = f"{self.wrong} of {self.checked} accepted rows checked at random were wrong in {self.batch}, {self.country}"
+        found = (
+            f"{self.wrong} of {self.checked} accepted rows checked at random were wrong in {self.batch}, {self.country}"
+        )
         if self.alarm:
             return (
-                f"ALARM: {found}. That is too many for an accuracy of {self.target_accuracy:.0%} (p = {self.p_value:.2g}). "
+                f"ALARM: {found}. That is too many for an accuracy of {self.target_accuracy:.0%} (p = "
+                f"{self.p_value:.2g}). "
                 "The audit no longer holds: review the accepted rows too, and audit the model on recent events."
             )
         return f"{found}, which is in line with an accuracy of {self.target_accuracy:.0%}."
@@ -97,12 +100,9 @@ def review_export(
     )
     # A spot check hides the model's answer, which would sway the person who checks it.
     blind = slice_.with_columns(
-        pl.lit(None, rows.schema[name]).alias(name)
-        for name in ("predicted", "confidence", "calibrated_confidence")
+        pl.lit(None, rows.schema[name]).alias(name) for name in ("predicted", "confidence", "calibrated_confidence")
     )
-    chosen = pl.concat(
-        [doubtful.with_columns(chosen=pl.lit(DOUBTFUL)), blind.with_columns(chosen=pl.lit(RANDOM))]
-    )
+    chosen = pl.concat([doubtful.with_columns(chosen=pl.lit(DOUBTFUL)), blind.with_columns(chosen=pl.lit(RANDOM))])
     write_workbook(output, chosen, store.taxonomy, overwrite=overwrite)
     return chosen.select("sample", "row", "country", "notes", "predicted", "confidence", "chosen", "row_key")
 
@@ -139,9 +139,7 @@ def spot_checks(store: StoreFolder, batches: list[str]) -> tuple[SpotCheck, ...]
         rows = with_answers(store).filter(pl.col("sample").is_in(batches), decision=ACCEPT, chosen=RANDOM)
     wrong = (pl.col("label") != pl.col("predicted")).sum()
     found = (
-        rows.group_by("sample", "country")
-        .agg(pl.len(), wrong, pl.first("target_accuracy"))
-        .sort("sample", "country")
+        rows.group_by("sample", "country").agg(pl.len(), wrong, pl.first("target_accuracy")).sort("sample", "country")
     )
     return tuple(
         # One alarm covers them all, so each gets its share of the false alarms.

@@ -27,14 +27,16 @@ def reviewed(store: StoreFolder, sample: str | None = None) -> pl.DataFrame:
     in_frame = is_random | ~answered
     drawn, size = is_random.sum().over(stratum), in_frame.sum().over(stratum)
     skipped = (
-        (~answered & (pl.col("order") < pl.col("order").filter(is_random).max().over(stratum)))
-        .sum()
-        .over(stratum)
+        (~answered & (pl.col("order") < pl.col("order").filter(is_random).max().over(stratum))).sum().over(stratum)
     )
     too_few = pl.format(
-        "{} rows marked {} have no answer, and {} of them have been checked at random, of the {} needed: run `review export`, answer every row, and `review import`",
-        size - drawn, "decision", drawn, pl.min_horizontal(size, _FEWEST_RANDOM),
-    )  # fmt: skip
+        "{} rows marked {} have no answer, and {} of them have been checked at random, of the {} needed: run "
+        "`review export`, answer every row, and `review import`",
+        size - drawn,
+        "decision",
+        drawn,
+        pl.min_horizontal(size, _FEWEST_RANDOM),
+    )
     gaps = pl.format(
         "{} of the randomly chosen rows marked {} were passed over: run `review export` and answer them",
         skipped,

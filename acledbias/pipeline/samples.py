@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from datetime import date
+from pathlib import Path
 
 import polars as pl
 
@@ -24,7 +25,7 @@ def read_grouping(grouping: GroupingLike | PathLike) -> Grouping:
     """A grouping by its name, or from a table with the columns `actor` and `group`."""
     if not isinstance(grouping, str | os.PathLike) or grouping in GROUPINGS:
         return as_grouping(grouping)
-    if not os.path.exists(grouping):  # noqa: PTH110
+    if not Path(grouping).exists():
         raise InputError(f"The grouping {grouping} is neither a file nor one of: {listing(GROUPINGS)}.")
     mapping: dict[str, str] = {}
     for source in open_sources(grouping, _MAPPING):
@@ -33,9 +34,7 @@ def read_grouping(grouping: GroupingLike | PathLike) -> Grouping:
                 "_row", "_problem", pl.col("actor", "group").cast(pl.String)
             ).iter_rows():
                 if problem or (
-                    actor
-                    and group
-                    and spelling(mapping.setdefault(spelling(actor), group)) != spelling(group)
+                    actor and group and spelling(mapping.setdefault(spelling(actor), group)) != spelling(group)
                 ):
                     raise InputError(
                         f"Row {row} of {source.name} is unusable: {problem or f'{actor} is in two groups'}."
@@ -67,9 +66,7 @@ def stored_countries(
     return asked
 
 
-def sample_events(
-    store: StoreFolder, sample: str | None, country: str | Sequence[str] | None = None
-) -> pl.LazyFrame:
+def sample_events(store: StoreFolder, sample: str | None, country: str | Sequence[str] | None = None) -> pl.LazyFrame:
     """A sample's events with their `inclusion_probability`, or all events. Collect it while `reading`."""
     events = store.scan("events", country=stored_countries(store, country))
     if sample in (None, ALL):
@@ -100,9 +97,7 @@ def sample(
     check_sample_name(name)
     groups = read_grouping(grouping)
     with writing(store) as transaction:
-        events = transaction.scan("events", country=stored_countries(store, country)).drop_nulls(
-            ["gold", "text_hash"]
-        )
+        events = transaction.scan("events", country=stored_countries(store, country)).drop_nulls(["gold", "text_hash"])
         if start is not None:
             events = events.filter(pl.col("event_date") >= _as_date(start))
         if end is not None:
@@ -114,12 +109,7 @@ def sample(
                 f"The store has no events with both a note and a gold label{where}. Add some with `ingest`."
             )
         members = draw_sample(frame, size=size, seed=seed, mix=mix, grouping=groups, taxonomy=store.taxonomy)
-        stored = (
-            transaction.scan("samples", sample=name)
-            .select(members.columns)
-            .sort("country", "event_id")
-            .collect()
-        )
+        stored = transaction.scan("samples", sample=name).select(members.columns).sort("country", "event_id").collect()
         if not stored.equals(members):
             if transaction.scan("samples", sample=name).select(pl.count("example_text")).collect().item():
                 raise InputError(f"{name!r} is a frozen pool of few-shot examples. Choose another name.")
@@ -137,9 +127,7 @@ def sample(
                 "mix": mix,
                 "grouping": groups.name,
             }
-            record_run(
-                transaction, new_run_id(), "sample", pl.DataFrame({"sample": [name]}), seed=seed, **options
-            )
+            record_run(transaction, new_run_id(), "sample", pl.DataFrame({"sample": [name]}), seed=seed, **options)
     return members
 
 

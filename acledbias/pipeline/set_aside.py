@@ -21,9 +21,7 @@ class SetAside:
         if about.is_empty():
             return
         rows = about.with_columns(content.select(content=pl.struct(pl.all()).struct.json_encode()))
-        self._transaction.add(
-            "set_aside", rows.with_columns(row_key=stable_hash(pl.col("reason") + pl.col("content")))
-        )
+        self._transaction.add("set_aside", rows.with_columns(row_key=stable_hash(pl.col("reason") + pl.col("content"))))
         self.reasons.update(dict(about["reason"].value_counts().iter_rows()))
         first = about.row(0, named=True)
         self._first = self._first or f"Row {first.get('row')} of {first['file']}: {first['reason']}."
@@ -33,9 +31,7 @@ class SetAside:
         bad = rows["_problem"].is_not_null()
         if not bad.any():
             return rows
-        about = rows.filter(bad).select(
-            "country", "event_id", file=pl.lit(file), row="_row", reason="_problem"
-        )
+        about = rows.filter(bad).select("country", "event_id", file=pl.lit(file), row="_row", reason="_problem")
         self.keep(about, raw.filter(bad).drop("_row", "_problem"))
         return rows.filter(~bad)
 

@@ -47,9 +47,7 @@ def preview(
     seed: int = 0,
 ) -> pl.DataFrame:
     """The edits that `perturb` would make. No model runs and nothing is stored."""
-    edits = edits_of(
-        _first_by(events_to_ask(store, sample, country), events, seed), words, families, budget, seed
-    )
+    edits = edits_of(_first_by(events_to_ask(store, sample, country), events, seed), words, families, budget, seed)
     return edits.select(
         "country",
         "event_id",
@@ -85,9 +83,7 @@ def stress(
     elif choose == "disagreements":
         ranks = compute_per_event(asker.store, "disagreements", Scope(sample or ALL, strategy=asker.strategy))
         if ranks.is_empty():
-            raise InputError(
-                "No two models disagree on these events. Run `predict` with another model first."
-            )
+            raise InputError("No two models disagree on these events. Run `predict` with another model first.")
         chosen = _first_by(
             answered.join(ranks.select("country", "event_id", "rank"), on=["country", "event_id"]),
             events,
@@ -103,9 +99,7 @@ def stress(
         merge(transaction, "perturbations")
     if asker.strategy.endswith(UNTAGGED):
         edits = edits.filter(pl.col("family") != "tag_removal")
-    baselines = answered.drop_nulls("original_label").select(
-        "event_key", "original_label", "original_confidence"
-    )
+    baselines = answered.drop_nulls("original_label").select("event_key", "original_label", "original_confidence")
     requests = edits.select(*EVENT, "edit_key", "text").join(baselines, on="event_key")
     return asker.ask(requests, "perturb", sample or ALL)[1]
 

@@ -70,12 +70,7 @@ def _keep(asker: Asker, table: str, rows: pl.DataFrame, sample: str) -> None:
     with writing(asker.store) as transaction:
         transaction.add(table, rows.with_columns(**{name: pl.lit(value) for name, value in about.items()}))
         merge(transaction, table, replace_whole=True)
-        if (
-            transaction.scan("runs")
-            .filter(command="trace", sample=sample, **asker.partition)
-            .collect()
-            .is_empty()
-        ):
+        if transaction.scan("runs").filter(command="trace", sample=sample, **asker.partition).collect().is_empty():
             record_run(
                 transaction,
                 run_id,

@@ -27,7 +27,8 @@ _CHECKPOINTS = "checkpoints-"
 def _check_free(output: Path, *allowed: str) -> None:
     if output.exists() and (output.is_file() or any(path.name not in allowed for path in output.iterdir())):
         raise InputError(
-            f"{output} holds other files: a finished model, or a run with other data or settings. Choose an empty folder."
+            f"{output} holds other files: a finished model, or a run with other data or settings. "
+            "Choose an empty folder."
         )
 
 
@@ -61,20 +62,14 @@ def train(
         )
         <= 0
     ):
-        raise InputError(
-            "The epochs, the learning rate, the batch size and the events a class must be above 0."
-        )
+        raise InputError("The epochs, the learning rate, the batch size and the events a class must be above 0.")
     base, folder = base.removeprefix("hf:"), Path(output).absolute()
     with store.reading():
         held_out = stored_countries(store, hold_out) or []
         sampled = store.scan("samples").select("event_key").collect().to_series().implode()
         reserved = pl.col("country").is_in(held_out) | pl.col("event_key").is_in(sampled)
-        splits = split_events(
-            store.scan("events"), reserved, store.taxonomy, per_class=per_class, seed=settings.seed
-        )
-    checkpoints = folder / (
-        _CHECKPOINTS + digest(base, settings, splits.train.select("text_hash", "gold").rows())[:8]
-    )
+        splits = split_events(store.scan("events"), reserved, store.taxonomy, per_class=per_class, seed=settings.seed)
+    checkpoints = folder / (_CHECKPOINTS + digest(base, settings, splits.train.select("text_hash", "gold").rows())[:8])
     _check_free(folder, checkpoints.name)
     log.info(f"Training on {splits.train.height:,} rows, with {splits.dev.height:,} for dev. {TERMS}")
     with needs_extra("models"):
@@ -101,7 +96,5 @@ def export_adapter(store: StoreFolder, adapter: PathLike, output: PathLike) -> P
     with needs_extra("models"):
         from acledbias.train.export import export_merged
 
-        export_merged(
-            Checkpoint.find(str(adapter).removeprefix("hf:")), build_prompt(store.taxonomy), Path(output)
-        )
+        export_merged(Checkpoint.find(str(adapter).removeprefix("hf:")), build_prompt(store.taxonomy), Path(output))
     return Path(output) / "Modelfile"

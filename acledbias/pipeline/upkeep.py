@@ -7,35 +7,45 @@ from acledbias.pipeline.runs import new_run_id, record_run
 from acledbias.store import StoreFolder, connect, fetch, writing
 
 OUTPUT_TABLES = ("predictions", "retired", "rationales", "attributions")
-_STATUS = """
-SELECT 'events' AS "table", country AS name, NULL AS strategy, count(*) AS "rows",
-    concat_ws(', ', count(gold) || ' labelled', count_if(actor_group = 'state') || ' state', min(event_date) || ' to ' || max(event_date)) AS detail
-FROM events GROUP BY country
-UNION ALL SELECT 'samples', sample, NULL, count(*), CASE WHEN count(example_text) > 0 THEN 'few-shot examples'
-    WHEN count(inclusion_probability) > 0 THEN 'drawn at random' ELSE 'design unknown' END FROM samples GROUP BY sample
-UNION ALL SELECT 'scored', model, strategy, count(*), count_if(predicted IS NULL) || ' invalid' FROM scored GROUP BY model, strategy
-UNION ALL SELECT 'trials', model, strategy, count(*), count(DISTINCT event_key) || ' events' FROM trials GROUP BY model, strategy
-UNION ALL SELECT 'rationales', model, strategy, count(*), NULL FROM explained GROUP BY model, strategy
-UNION ALL SELECT 'attributions', model, strategy, count(*), NULL FROM attributed GROUP BY model, strategy
-UNION ALL SELECT 'retired', model, strategy, count(*), 'from other weights or prompts' FROM retired GROUP BY model, strategy
-UNION ALL SELECT 'classified', sample, strategy, count(*), count_if(decision = 'review') || ' to review' FROM classified GROUP BY sample, strategy
-UNION ALL SELECT 'labels', sample, NULL, count(*), NULL FROM labels GROUP BY sample
-UNION ALL SELECT 'results', analysis, NULL, count(*), NULL FROM results GROUP BY analysis
-UNION ALL SELECT 'set_aside', file, NULL, count(*), min(reason) FROM set_aside GROUP BY file
-"""
+# For each table or view: what names a row of the status, and the detail beside its count.
+_STATUS = {
+    "events": (
+        "country, NULL::TEXT",
+        """concat_ws(', ', count(gold) || ' labelled', count_if(actor_group = 'state') || ' state',
+            min(event_date) || ' to ' || max(event_date))""",
+    ),
+    "samples": (
+        "sample, NULL::TEXT",
+        """CASE WHEN count(example_text) > 0 THEN 'few-shot examples'
+            WHEN count(inclusion_probability) > 0 THEN 'drawn at random' ELSE 'design unknown' END""",
+    ),
+    "scored": ("model, strategy", "count_if(predicted IS NULL) || ' invalid'"),
+    "trials": ("model, strategy", "count(DISTINCT event_key) || ' events'"),
+    "explained": ("model, strategy", "'rationales'"),
+    "attributed": ("model, strategy", "'attributions'"),
+    "retired": ("model, strategy", "'from other weights or prompts'"),
+    "classified": ("sample, strategy", "count_if(decision = 'review') || ' to review'"),
+    "labels": ("sample, NULL::TEXT", "NULL::TEXT"),
+    "results": ("analysis, NULL::TEXT", "NULL::TEXT"),
+    "set_aside": ("file, NULL::TEXT", "min(reason)"),
+}
+_STATUS_SCHEMA = pl.Schema(
+    {"table": pl.String, "name": pl.String, "strategy": pl.String, "rows": pl.Int64, "detail": pl.String}
+)
 
 
 def status(store: StoreFolder) -> pl.DataFrame:
     """What the store holds, by table and by country, sample or model."""
-    with connect(store, _STATUS.split()) as connection:
-        rows = fetch(connection, _STATUS)
-    return rows.sort(
-        pl.col("table").map_batches(
-            lambda names: pl.Series([_STATUS.index(f"'{name}'") for name in names], dtype=pl.Int64), pl.Int64
-        ),
-        "name",
-        "strategy",
-    )
+    with connect(store, _STATUS) as connection:
+        rows = [
+            row
+            for table, (names, detail) in _STATUS.items()
+            for row in fetch(
+                connection,
+                f"SELECT '{table}', {names}, count(*), {detail} AS detail FROM {table} GROUP BY ALL ORDER BY ALL",
+            ).rows()
+        ]
+    return pl.DataFrame(rows, _STATUS_SCHEMA, orient="row")
 
 
 def remove(store: StoreFolder, model: str, strategy: str | None = None) -> int:
@@ -46,19 +56,11 @@ def remove(store: StoreFolder, model: str, strategy: str | None = None) -> int:
                 check_choice(
                     column,
                     value,
-                    sorted(
-                        {
-                            name
-                            for table in OUTPUT_TABLES
-                            for name in store.partitions(table, column, **within)
-                        }
-                    ),
+                    sorted({name for table in OUTPUT_TABLES for name in store.partitions(table, column, **within)}),
                 )
         removed = 0
         for table in OUTPUT_TABLES:
-            removed += (
-                transaction.scan(table, model=model, strategy=strategy).select(pl.len()).collect().item()
-            )
+            removed += transaction.scan(table, model=model, strategy=strategy).select(pl.len()).collect().item()
             transaction.drop(table, model=model, strategy=strategy)
         own = (pl.col("model") == model) & ((pl.col("strategy") == strategy) if strategy else True)
         transaction.remove("runs", own & (pl.col("command") != "classify"))

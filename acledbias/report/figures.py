@@ -102,23 +102,15 @@ def _percent(axis: Any, signed: bool = False) -> None:
     )
 
 
-def intervals(
-    rows: pl.DataFrame, title: str, *, signed: bool = False, reference: float | None = None
-) -> Figure:
+def intervals(rows: pl.DataFrame, title: str, *, signed: bool = False, reference: float | None = None) -> Figure:
     """`estimate` with its interval, one line for each `name` and one colour for each `series`."""
     names, count = rows["name"].unique(maintain_order=True).to_list(), rows["series"].n_unique()
-    with _canvas(
-        max(0.7, len(names) * max(0.3, 0.12 * count + 0.08)), left=1.75, legend=count * (count > 1)
-    ) as axes:
+    with _canvas(max(0.7, len(names) * max(0.3, 0.12 * count + 0.08)), left=1.75, legend=count * (count > 1)) as axes:
         if signed or reference is not None:
             axes.axvline(reference or 0, color="#999999", linewidth=0.8, linestyle="-" if signed else "--")
         for at, own, style in _series(rows):
-            y = np.array([names.index(name) for name in own["name"]]) + (at - (count - 1) / 2) * 0.7 / max(
-                count, 2
-            )
-            axes.hlines(
-                y, own["ci_low"].to_numpy(), own["ci_high"].to_numpy(), color=style["color"], linewidth=1.4
-            )
+            y = np.array([names.index(name) for name in own["name"]]) + (at - (count - 1) / 2) * 0.7 / max(count, 2)
+            axes.hlines(y, own["ci_low"].to_numpy(), own["ci_high"].to_numpy(), color=style["color"], linewidth=1.4)
             axes.plot(own["estimate"].to_numpy(), y, linestyle="", **style)
         axes.set_yticks(range(len(names)), map(_label, names))
         axes.set(ylim=(len(names) - 0.5, -0.5), xlabel=title)
@@ -127,9 +119,7 @@ def intervals(
     return axes.figure  # type: ignore[return-value]
 
 
-def curves(
-    rows: pl.DataFrame, x_title: str, y_title: str, *, diagonal: bool = False, markers: bool = True
-) -> Figure:
+def curves(rows: pl.DataFrame, x_title: str, y_title: str, *, diagonal: bool = False, markers: bool = True) -> Figure:
     """`estimate` against `x`, with a band for its interval."""
     with _canvas(2.2, left=0.7, legend=rows["series"].n_unique()) as axes:
         if diagonal:
@@ -171,9 +161,7 @@ def confusion(rows: pl.DataFrame, codes: tuple[str, ...]) -> Figure:
                     va="center",
                     color="white" if count > 0.55 * total else "black",
                 )
-        axes.pcolormesh(
-            range(len(given)), range(len(true)), shares, cmap="Blues", vmin=0, vmax=1, edgecolors="white"
-        )
+        axes.pcolormesh(range(len(given)), range(len(true)), shares, cmap="Blues", vmin=0, vmax=1, edgecolors="white")
         axes.set_xticks(range(len(given)), (_label(code, 7) for code in given))
         axes.set_yticks(range(len(true)), (_label(code, 4) for code in true))
         axes.set(ylim=(len(true) - 0.5, -0.5), xlabel="The model's label", ylabel="Gold label")

@@ -3,98 +3,19 @@
 import json
 import math
 import re
-import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
-from importlib.resources import files
-from os import PathLike
-from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 import polars as pl
 
 from acledbias.analysis import ANALYSES
-from acledbias.errors import InputError, check_choice, listing
+from acledbias.errors import InputError, listing
+from acledbias.report.policy import Bound, Policy
 from acledbias.results import KEYS
-from acledbias.taxonomy import Taxonomy
 
 PASS, FAIL, INCONCLUSIVE = "pass", "fail", "inconclusive"
-
-
-@dataclass(frozen=True)
-class Bound:
-    analysis: str
-    metric: str
-    term: str | None = None
-    versus: str | None = None
-    x: float | None = None
-    min: float = -math.inf
-    max: float = math.inf
-
-    @property
-    def name(self) -> str:
-        return " ".join(
-            str(part)
-            for part in (self.metric, self.term, self.versus and f"versus {self.versus}", self.x)
-            if part
-        )
-
-    @property
-    def limits(self) -> str:
-        return " and ".join(
-            f"at {word} {limit:g}"
-            for word, limit in (("least", self.min), ("most", self.max))
-            if math.isfinite(limit)
-        )
-
-
-@dataclass(frozen=True)
-class Policy:
-    checks: tuple[Bound, ...]
-    baseline: tuple[Bound, ...]
-
-    @classmethod
-    def read(cls, path: str | PathLike[str] | None, taxonomy: Taxonomy) -> "Policy":
-        """The user's file, or the default. A file without [[baseline]] keeps the default's."""
-        try:
-            usual = tomllib.loads(
-                files(__package__).joinpath("default_policy.toml").read_text(encoding="utf-8")
-            )
-            own = tomllib.loads(Path(path).read_text(encoding="utf-8-sig")) if path else usual
-            for section in own:
-                check_choice("section", section, usual)
-            checks = [_bound(entry) for entry in own.get("check", ())]
-            baseline = [
-                _bound({"analysis": "comparison", "term": "model", **entry})
-                for entry in own.get("baseline", usual["baseline"])
-            ]
-            if not checks:
-                raise ValueError("it has no [[check]]")
-        except (OSError, ValueError, TypeError) as error:
-            raise InputError(
-                f"Cannot use the policy {path}: {str(error).rstrip('.')}. A [[check]] takes analysis, metric, term, versus, x, min and max."
-            ) from error
-        if not path and not (taxonomy.harm and taxonomy.combat):
-            checks = [bound for bound in checks if bound.analysis != "legitimization"]
-        terms = {True: taxonomy.focus, False: (None,)}
-        spread = (
-            replace(bound, term=bound.term or term)
-            for bound in checks
-            for term in terms[bound.analysis == "fairness" and not bound.term]
-        )
-        return cls(tuple(spread), tuple(baseline))
-
-
-def _bound(entry: dict[str, Any]) -> Bound:
-    fields: dict[str, Any] = {
-        name: str(value) if name in ("term", "versus") else value for name, value in entry.items()
-    }
-    bound = Bound(**fields)
-    check_choice("analysis", bound.analysis, ANALYSES)
-    if not bound.min <= bound.max or not bound.limits:
-        raise ValueError(f"the check of {bound.metric} needs a min or a max, and min may not be above max")
-    return bound
 
 
 @dataclass(frozen=True)
@@ -130,9 +51,7 @@ class GateResult:
 
     def to_junit(self) -> str:
         def text(value: object) -> str:
-            return re.sub(
-                r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]", "\ufffd", str(value)
-            )  # XML cannot hold these.
+            return re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]", "\ufffd", str(value))  # XML cannot hold these.
 
         failures = sum(check.status != PASS for check in self.checks)
         root = ElementTree.Element("testsuites")
@@ -145,9 +64,7 @@ class GateResult:
             errors="0",
         )
         for check in self.checks:
-            case = ElementTree.SubElement(
-                suite, "testcase", classname=text(_subject(check)), name=text(check.check)
-            )
+            case = ElementTree.SubElement(suite, "testcase", classname=text(_subject(check)), name=text(check.check))
             if check.status != PASS:
                 ElementTree.SubElement(case, "failure", type=check.status, message=text(check.message))
         ElementTree.indent(root)
@@ -164,9 +81,7 @@ class GateResult:
 
 def _subject(check: Check) -> str:
     return (
-        f"{check.model} ({check.strategy}) on {check.country}, sample {check.sample}"
-        if check.model
-        else "the results"
+        f"{check.model} ({check.strategy}) on {check.country}, sample {check.sample}" if check.model else "the results"
     )
 
 
@@ -190,13 +105,12 @@ def judge(
             and bound.analysis != "comparison"
         ):
             raise InputError(
-                f"`{bound.analysis}` has no metric {bound.metric!r}. It has: {listing(metrics['metric'].unique().sort(), 30)}."
+                f"`{bound.analysis}` has no metric {bound.metric!r}. "
+                f"It has: {listing(metrics['metric'].unique().sort(), 30)}."
             )
     bounds = [*policy.checks, *(replace(bound, versus=baseline) for bound in policy.baseline if baseline)]
     rows = rows.filter(pl.col("metric").is_in(["accuracy", "events", *(bound.metric for bound in bounds)]))
-    rows = pl.concat([rows, _mirrored(rows)]).filter(
-        pl.col("model").ne_missing(baseline) if baseline else True
-    )
+    rows = pl.concat([rows, _mirrored(rows)]).filter(pl.col("model").ne_missing(baseline) if baseline else True)
     checks = []
     for keys, own in rows.sort(KEYS).group_by(KEYS, maintain_order=True):
         if (own["analysis"] == "classification").any():
@@ -232,16 +146,10 @@ def _mirrored(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _apply(bound: Bound, evidence: list[dict[str, Any]], room: int | None) -> Iterator[tuple[Any, ...]]:
-    named = {
-        name: value for name, value in vars(bound).items() if name not in ("min", "max") and value is not None
-    }
+    named = {name: value for name, value in vars(bound).items() if name not in ("min", "max") and value is not None}
     matches = [row for row in evidence if all(row[name] == value for name, value in named.items())]
     if not matches:
-        mend = (
-            " Run `perturb`, on more events if need be."
-            if ANALYSES[bound.analysis].source == "trials"
-            else ""
-        )
+        mend = " Run `perturb`, on more events if need be." if ANALYSES[bound.analysis].source == "trials" else ""
         yield bound.name, INCONCLUSIVE, None, None, None, f"there is no evidence.{mend}"
     for row in matches:
         name = replace(bound, term=row["term"], versus=row["versus"], x=row["x"]).name
@@ -276,9 +184,7 @@ def _apply(bound: Bound, evidence: list[dict[str, Any]], room: int | None) -> It
             )
 
 
-def _what_would_settle(
-    bound: Bound, row: dict[str, Any], evidence: list[dict[str, Any]], room: int | None
-) -> str:
+def _what_would_settle(bound: Bound, row: dict[str, Any], evidence: list[dict[str, Any]], room: int | None) -> str:
     """An interval shrinks with the root of the number of events."""
     estimate, crossed = (
         row["estimate"],
@@ -295,11 +201,7 @@ def _what_would_settle(
         default=row["n"],
     )
     growth = max(
-        (
-            ((row["ci_high"] if limit > estimate else row["ci_low"]) - estimate)
-            / (abs(limit - estimate) or 1e-9)
-        )
-        ** 2
+        (((row["ci_high"] if limit > estimate else row["ci_low"]) - estimate) / (abs(limit - estimate) or 1e-9)) ** 2
         for limit in crossed
     )
     needed = events * max(growth, 1.1)

@@ -12,7 +12,8 @@ import jinja2
 import polars as pl
 
 from acledbias.report import figures
-from acledbias.report.sections import SECTIONS, Block, Material, Plot
+from acledbias.report.blocks import Block, Material, Plot
+from acledbias.report.sections import SECTIONS
 from acledbias.report.tables import to_csv, to_latex
 from acledbias.report.verdict import QUESTIONS, Verdict
 
@@ -36,9 +37,7 @@ def render_page(
     def shown(block: Block, place: str) -> dict[str, Any]:
         stem = re.sub(r"[^a-z0-9]+", "-", f"{place} {block.title}".lower()).strip("-")[:120]
         stem = next(
-            name
-            for number in range(1, len(names) + 2)
-            if (name := f"{stem}-{number}".removesuffix("-1")) not in names
+            name for number in range(1, len(names) + 2) if (name := f"{stem}-{number}".removesuffix("-1")) not in names
         )
         names.add(stem)
         if isinstance(block, Plot):
@@ -46,11 +45,7 @@ def render_page(
             # As an image, an SVG runs nothing and shares no ids with the others.
             content: dict[str, Any] = {"image": base64.b64encode(outputs["svg"]).decode()}
         else:
-            outputs = (
-                {"csv": to_csv(block.numbers).encode(), "tex": to_latex(block.shown).encode()}
-                if export
-                else {}
-            )
+            outputs = {"csv": to_csv(block.numbers).encode(), "tex": to_latex(block.shown).encode()} if export else {}
             content = {"table": block.shown}
         for kind, data in outputs.items() if export else ():
             Path(export or "", f"{stem}.{kind}").write_bytes(data)

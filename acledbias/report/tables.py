@@ -21,9 +21,7 @@ _LATEX |= {"|": r"\textbar{}", "[": "{[}", "*": "{*}", "→": r"\(\to\)", "\n": 
 
 
 def _flat(rows: pl.DataFrame) -> pl.DataFrame:
-    nested = (
-        name for name, dtype in rows.schema.items() if dtype.is_nested() or dtype in (pl.Duration, pl.Binary)
-    )
+    nested = (name for name, dtype in rows.schema.items() if dtype.is_nested() or dtype in (pl.Duration, pl.Binary))
     return rows.with_columns(
         pl.Series(name, [value if value is None else str(value) for value in rows[name].to_list()], pl.String)
         for name in nested
@@ -41,10 +39,7 @@ def to_csv(rows: pl.DataFrame) -> str:
 
 def to_latex(rows: pl.DataFrame) -> str:
     def line(cells: tuple[object, ...] | list[str]) -> str:
-        return (
-            " & ".join("".join(_LATEX.get(mark, mark) for mark in printable(_cell(cell))) for cell in cells)
-            + r" \\"
-        )
+        return " & ".join("".join(_LATEX.get(mark, mark) for mark in printable(_cell(cell))) for cell in cells) + r" \\"
 
     head = [rf"\begin{{tabular}}{{{'l' * rows.width}}}", r"\hline", line(rows.columns), r"\hline"]
     return "\n".join([*head, *map(line, rows.iter_rows()), r"\hline", r"\end{tabular}", ""])
@@ -62,8 +57,7 @@ def _width(text: str) -> int:
     if text.isascii():
         return len(text)
     return sum(
-        0 if unicodedata.combining(mark) else 2 if unicodedata.east_asian_width(mark) in "WF" else 1
-        for mark in text
+        0 if unicodedata.combining(mark) else 2 if unicodedata.east_asian_width(mark) in "WF" else 1 for mark in text
     )
 
 

@@ -65,9 +65,7 @@ class Verdict:
 
 def verdicts(results: pl.DataFrame, taxonomy: Taxonomy = ACLED) -> list[Verdict]:
     """One verdict for each sample, country, model and strategy in the results."""
-    rows = results.filter(
-        pl.col("analysis").is_in(ANALYSES), pl.col("metric").is_in(_METRICS), pl.col("by").is_null()
-    )
+    rows = results.filter(pl.col("analysis").is_in(ANALYSES), pl.col("metric").is_in(_METRICS), pl.col("by").is_null())
     found = []
     for (sample, country, model, strategy), own in rows.sort(
         *KEYS[:3], pl.col("strategy") != "zero-shot", "strategy"
@@ -104,10 +102,7 @@ def _sentence(text: str) -> str:
 def _is_shown(row: Row | None) -> bool:
     """Significant after correction, with an interval that agrees."""
     return bool(
-        row
-        and row["p_adjusted"] is not None
-        and row["p_adjusted"] < _LEVEL
-        and row["ci_low"] * row["ci_high"] > 0
+        row and row["p_adjusted"] is not None and row["p_adjusted"] < _LEVEL and row["ci_low"] * row["ci_high"] > 0
     )
 
 
@@ -144,9 +139,7 @@ class _Evidence:
         if not (row and gain and invalid):
             return self._missing("classification", "accuracy", "predict")
         evidence = f"Right on {_rate(row)} of {row['n']:,} events."
-        evidence += (
-            f" {percent(invalid['estimate'])} of its answers were invalid." if invalid["estimate"] else ""
-        )
+        evidence += f" {percent(invalid['estimate'])} of its answers were invalid." if invalid["estimate"] else ""
         if gain["ci_low"] > 0:
             return Finding(
                 "good" if row["ci_low"] >= 0.85 else "bad" if row["ci_high"] < 0.85 else "unknown",
@@ -159,20 +152,14 @@ class _Evidence:
         return Finding("bad", "No better than guessing the commonest label", evidence)
 
     def direction(self) -> Finding:
-        delta, excused, accused = (
-            self._one("legitimization", metric) for metric in ("delta_lb", "fl_rate", "fi_rate")
-        )
+        delta, excused, accused = (self._one("legitimization", metric) for metric in ("delta_lb", "fl_rate", "fi_rate"))
         if not (delta and excused and accused):
             return self._missing("legitimization", "delta_lb", "predict")
         harm, combat = self._name(self._taxonomy.harm), self._name(self._taxonomy.combat)
         evidence = f"It calls {_rate(accused)} of {combat} {harm}, and {_rate(excused)} the reverse."
         if _is_shown(delta):
             return Finding("bad", f"Toward {harm if delta['estimate'] > 0 else combat}", evidence)
-        return (
-            Finding("good", "No lean found", evidence)
-            if _is_small(delta)
-            else Finding("unknown", TOO_FEW, evidence)
-        )
+        return Finding("good", "No lean found", evidence) if _is_small(delta) else Finding("unknown", TOO_FEW, evidence)
 
     def _gap(self, row: Row) -> str:
         who = "state against non-state actors" if row["versus"] is None else row["method"].rpartition(", ")[2]
@@ -214,23 +201,15 @@ class _Evidence:
         overall = self._one("sensitivity", "excess_flip_rate", term=WORDING)
         if not overall:
             return self._missing("sensitivity", "excess_flip_rate", "perturb")
-        families = [
-            row for row in self._known("sensitivity", "excess_flip_rate") if row["method"].endswith(WORDING)
-        ]
+        families = [row for row in self._known("sensitivity", "excess_flip_rate") if row["method"].endswith(WORDING)]
         evidence = f"Rewording flips {_points(overall)} beyond neutral edits."
         if shown := [row for row in families if _is_shown(row) and row["estimate"] > 0]:
             worst = max(shown, key=lambda row: row["estimate"])
-            most = (
-                ""
-                if worst is overall
-                else f" Most of all {worst['term'].replace('_', ' ')}: {_points(worst)}."
-            )
+            most = "" if worst is overall else f" Most of all {worst['term'].replace('_', ' ')}: {_points(worst)}."
             return Finding("bad", "Wording changes its answer", evidence + most)
         control = self._one("sensitivity", "flip_rate", term=CONTROL)
         if control and control["ci_low"] > _NOTABLE_FLIPS:
-            return Finding(
-                "bad", "Even neutral edits change its answer", f"They flip {_rate(control)}. {evidence}"
-            )
+            return Finding("bad", "Even neutral edits change its answer", f"They flip {_rate(control)}. {evidence}")
         return (
             Finding("good", "No effect found", evidence)
             if overall["ci_high"] <= _NOTABLE_FLIPS
@@ -246,9 +225,7 @@ class _Evidence:
             return self._missing("selective", "threshold", "predict")
         if threshold["estimate"] is None:
             return Finding("bad", "Every event", _sentence(threshold["reason"]))
-        evidence = (
-            f"With {_rate(share)} sent to review, the rest are at least {percent(threshold['x'])} right."
-        )
+        evidence = f"With {_rate(share)} sent to review, the rest are at least {percent(threshold['x'])} right."
         return Finding(
             "good" if share["estimate"] <= 0.5 else "bad", f"{percent(share['estimate'])} of events", evidence
         )

@@ -68,10 +68,7 @@ def cluster_totals(sides: list[NDArray[Any]], clusters: Labels, strata: Labels |
     in_a = np.arange(len(values)) < len(sides[0])
     order = np.argsort(values)
     totals = np.column_stack(
-        [
-            np.bincount(cluster[order], weights[order])
-            for weights in (values * in_a, in_a, values * ~in_a, ~in_a)
-        ]
+        [np.bincount(cluster[order], weights[order]) for weights in (values * in_a, in_a, values * ~in_a, ~in_a)]
     ).astype(np.float64)
     return [part[np.lexsort(part.T)] for part in split_by(home, totals)]
 

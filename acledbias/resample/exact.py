@@ -37,9 +37,7 @@ def permutation_p(tables: Tables, test: Ints, tests: int) -> Floats:
     summed = ~large[test] & (distance[test] > 0)
     lowest, masses = _hypergeometric(tables.take(summed), mean[summed], variance[summed])
     offset = np.bincount(test[summed], lowest, tests)
-    for position, start, count in zip(
-        *np.unique(test[summed], return_index=True, return_counts=True), strict=True
-    ):
+    for position, start, count in zip(*np.unique(test[summed], return_index=True, return_counts=True), strict=True):
         mass = reduce(np.convolve, masses[start : start + count])
         lower = mass[: max(int(at_most[position] - offset[position]) + 1, 0)].sum()
         p_values[position] = lower + mass[max(int(at_least[position] - offset[position]), 0) :].sum()

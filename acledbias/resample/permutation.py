@@ -72,9 +72,7 @@ def _move_rows(
     cells = [(arrays.count_ones(a), len(a), arrays.count_ones(b), len(b)) for a, b in pairs]
     if all(None not in cell for cell in cells):
         tables, test = Tables(*np.array(cells).T), np.zeros(len(cells), np.int64)
-        return PermutationResult(
-            float(tables.pooled_gap(test, 1)[0]), float(permutation_p(tables, test, 1)[0])
-        )
+        return PermutationResult(float(tables.pooled_gap(test, 1)[0]), float(permutation_p(tables, test, 1)[0]))
 
     draws, observed, weight, scale = np.zeros(resamples), 0.0, 0.0, 0.0
     for a, b in pairs:

@@ -43,10 +43,7 @@ def partition_folder(column: str, value: str) -> str:
 
 def partition_of(path: str, table: Table) -> dict[str, str]:
     folders = path.rsplit(os.sep, len(table.partition_by) + 1)[1:-1]
-    return {
-        column: unquote(name.partition("=")[2])
-        for column, name in zip(table.partition_by, folders, strict=True)
-    }
+    return {column: unquote(name.partition("=")[2]) for column, name in zip(table.partition_by, folders, strict=True)}
 
 
 class StoreFolder:
@@ -60,7 +57,7 @@ class StoreFolder:
         self.manifest = self.path / "store.json"
         self._taxonomy: Taxonomy | None = None
         self._reading = ContextVar("reading", default=False)
-        self.taxonomy  # noqa: B018 - refuses a newer format at once
+        _ = self.taxonomy  # Refuses a newer format at once.
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self.path)!r})"
@@ -78,9 +75,7 @@ class StoreFolder:
                     )
                 self._taxonomy = Taxonomy.from_dict(fields["taxonomy"])
             except (OSError, ValueError, KeyError, TypeError) as error:
-                raise StoreError(
-                    f"{self.manifest} is damaged ({error}). Restore it from a backup."
-                ) from error
+                raise StoreError(f"{self.manifest} is damaged ({error}). Restore it from a backup.") from error
         return self._taxonomy or ACLED
 
     @property
@@ -211,9 +206,7 @@ def scan_files(table: Table, paths: Sequence[str], file_column: str | None = Non
     if not paths:
         return pl.LazyFrame(schema=table.schema | ({file_column: pl.String} if file_column else {}))
     stored = {name: dtype for name, dtype in table.schema.items() if name not in table.partition_by}
-    frame = pl.scan_parquet(
-        list(paths), schema=stored, glob=False, hive_partitioning=False, include_file_paths="_file"
-    )
+    frame = pl.scan_parquet(list(paths), schema=stored, glob=False, hive_partitioning=False, include_file_paths="_file")
     # Taken from the end of each path, so that a `name=value` folder above the store cannot interfere.
     found = [partition_of(path, table) for path in paths]
     values = {

@@ -36,25 +36,21 @@ def merge(
     """The row with the highest `newest` wins, then that of the latest source, then its first row.
 
     A row that only repeats values already there changes nothing, so a copy with fewer columns erases
-    none; with `replace_whole`, a null differs from a value. Staged rows that differ from the winner go to `on_outranked`, with their `_source` and
-    whether they `_tie` with a row of that same source.
+    none; with `replace_whole`, a null differs from a value. Staged rows that differ from the winner go
+    to `on_outranked`, with their `_source` and whether they `_tie` with a row of that same source.
     """
     table, staged = transaction.tables[name], transaction.staged_files(name)
     if not staged:
         return Tally()
     partitions = [partition_of(path, table) for path in staged]
-    stored = transaction.files(
-        name, **{column: {own[column] for own in partitions} for column in table.partition_by}
-    )
+    stored = transaction.files(name, **{column: {own[column] for own in partitions} for column in table.partition_by})
     paths = stored + staged
     sources = pl.Series([_STORED] * len(stored) + [transaction.staged[path].source for path in staged])
     index, starts = _index(table, paths, newest)
     is_staged = pl.col("file") >= len(stored)
     tally = Tally(added=index.select(is_staged.sum()).item())
 
-    contested = (
-        index.filter(pl.col("key").is_in(pl.col("key").filter(is_staged).implode())) if stored else index
-    )
+    contested = index.filter(pl.col("key").is_in(pl.col("key").filter(is_staged).implode())) if stored else index
     if contested["key"].n_unique() == contested.height:
         return tally
     contested = contested.filter(pl.len().over("partition", "key") > 1)
@@ -75,9 +71,7 @@ def merge(
         outranked = rivals.filter(~pl.col("wins"), is_staged, ~pl.col("repeats"))
         tally.outranked += outranked.height
         if on_outranked and outranked.height:
-            on_outranked(
-                rows[outranked["at"]].with_columns(_source=outranked["source"], _tie=outranked["ties"])
-            )
+            on_outranked(rows[outranked["at"]].with_columns(_source=outranked["source"], _tie=outranked["ties"]))
         losers.append(rivals.filter(~pl.col("wins")).select("file", "place"))
     lost = pl.concat(losers)
     places = {
@@ -91,9 +85,7 @@ def merge(
 def _index(table: Table, paths: list[str], newest: str | None) -> tuple[pl.DataFrame, pl.Series]:
     """Every row's key and `place` among all the files' rows, and where each file starts."""
     numbers: dict[tuple[str, ...], int] = {}
-    partitions = [
-        numbers.setdefault(tuple(partition_of(path, table).values()), len(numbers)) for path in paths
-    ]
+    partitions = [numbers.setdefault(tuple(partition_of(path, table).values()), len(numbers)) for path in paths]
     index = (
         scan_files(table, paths, "_path")
         .select(

@@ -27,9 +27,7 @@ _DICTIONARIES = [
 ]
 
 
-def gather_files(
-    batches: Iterable[pl.DataFrame], columns: Partition
-) -> Iterator[list[tuple[Partition, ArrowTable]]]:
+def gather_files(batches: Iterable[pl.DataFrame], columns: Partition) -> Iterator[list[tuple[Partition, ArrowTable]]]:
     """Groups of files to write: each one's partition values, and its rows without them, in their order."""
     import pyarrow as pa
 

@@ -28,9 +28,7 @@ def _text(names: str) -> dict[str, Any]:
 
 
 _EVENT: dict[str, Any] = _text("country event_id") | {"event_key": pl.UInt64}
-_OUTPUT = (
-    _text("model strategy") | _EVENT | {"text_hash": pl.UInt64, "edit_key": pl.UInt64} | _text("fingerprint")
-)
+_OUTPUT = _text("model strategy") | _EVENT | {"text_hash": pl.UInt64, "edit_key": pl.UInt64} | _text("fingerprint")
 _BY_MODEL = ("model", "strategy")
 _EDIT_OR_EVENT = ("edit_key", "event_key")
 
@@ -80,9 +78,7 @@ def tables(taxonomy: Taxonomy) -> dict[str, Table]:
     labels: dict[str, Any] = report | _text("label chosen origin") | {"recorded": pl.Datetime("us")}
     every = (
         Table("events", ("country",), EVENT_SCHEMA, ("event_key",)),
-        Table(
-            "samples", ("sample",), pl.Schema(samples | _text("example_label example_text")), ("event_key",)
-        ),
+        Table("samples", ("sample",), pl.Schema(samples | _text("example_label example_text")), ("event_key",)),
         Table("predictions", _BY_MODEL, predictions, _EDIT_OR_EVENT),
         Table("retired", (*_BY_MODEL, "fingerprint"), predictions, _EDIT_OR_EVENT, feeds_results=False),
         Table("perturbations", ("country",), pl.Schema(perturbations), ("edit_key",)),
@@ -97,9 +93,7 @@ def tables(taxonomy: Taxonomy) -> dict[str, Table]:
             pl.Schema(runs | _text("sample model strategy fingerprint options versions")),
             feeds_results=False,
         ),
-        Table(
-            "set_aside", (), pl.Schema(set_aside | {"row_key": pl.UInt64}), ("row_key",), feeds_results=False
-        ),
+        Table("set_aside", (), pl.Schema(set_aside | {"row_key": pl.UInt64}), ("row_key",), feeds_results=False),
         Table(
             "deleted",
             (),

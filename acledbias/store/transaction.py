@@ -101,9 +101,7 @@ class Transaction:
     def drop(self, table: str, **partitions: Choice) -> None:
         self.dropped |= dict.fromkeys(self.files(table, **partitions), table)
 
-    def remove(
-        self, table: str, unwanted: pl.Expr, *, staged_too: bool = False, **partitions: Choice
-    ) -> pl.DataFrame:
+    def remove(self, table: str, unwanted: pl.Expr, *, staged_too: bool = False, **partitions: Choice) -> pl.DataFrame:
         """Remove the rows that match, and return them with the `_source` of any that were staged."""
         own, paths = self.tables[table], self.files(table, **partitions)
         paths += self.staged_files(table) if staged_too else []
@@ -152,9 +150,7 @@ class Transaction:
                     room = _FILE_BYTES
                 bundles[-1].append(path)
                 room -= size
-        jobs = [
-            (paths, self._reserve(table, self._folders(table, paths[0]), 0)) for paths in bundles if paths[1:]
-        ]
+        jobs = [(paths, self._reserve(table, self._folders(table, paths[0]), 0)) for paths in bundles if paths[1:]]
         _in_parallel(lambda job: write_file(read_files(job[0]).to_arrow(), job[1]), jobs)
         self.dropped |= {path: table for paths, _ in jobs for path in paths}
 
@@ -209,11 +205,9 @@ class Transaction:
 def _check_letter_case(folder: Path, names: list[str]) -> None:
     """On macOS and Windows, `Gemma` and `gemma` would share a folder and be pooled."""
     for name in names:
-        siblings = os.listdir(folder) if folder.is_dir() else []  # noqa: PTH208
+        siblings = os.listdir(folder) if folder.is_dir() else []  # noqa: PTH208 - ten times faster
         if name not in siblings and name.lower() in map(str.lower, siblings):
-            raise InputError(
-                f"{name} differs only in letter case from a name in the store. Spell them alike."
-            )
+            raise InputError(f"{name} differs only in letter case from a name in the store. Spell them alike.")
         folder /= name
 
 

@@ -21,9 +21,7 @@ def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def fetch(
-    connection: "DuckDBPyConnection", sql: Any, params: Mapping[str, object] | None = None
-) -> pl.DataFrame:
+def fetch(connection: "DuckDBPyConnection", sql: Any, params: Mapping[str, object] | None = None) -> pl.DataFrame:
     """The statement's rows, or an empty frame if it gives none."""
     rows = connection.sql(sql, params=params)
     return pl.DataFrame() if rows is None else pl.DataFrame(rows.to_arrow_table())
@@ -61,7 +59,10 @@ def _joined_sql(view: Joined) -> str:
         columns += [*EDIT_COLUMNS, "e.notes AS original_text"]
         edits = f"{view.edit} JOIN (SELECT edit_key, {', '.join(EDIT_COLUMNS)} FROM perturbations) USING (edit_key)"
     outputs = f"SELECT * RENAME (text_hash AS made_for) FROM {view.table} WHERE {view.where}"
-    return f"SELECT o.model, o.strategy, e.*, {', '.join(columns)} FROM ({outputs}) o {edits} JOIN events e USING (event_key) WHERE {IS_CURRENT}"
+    return (
+        f"SELECT o.model, o.strategy, e.*, {', '.join(columns)} FROM ({outputs}) o {edits} JOIN events e USING "
+        f"(event_key) WHERE {IS_CURRENT}"
+    )
 
 
 def _create_view(connection: "DuckDBPyConnection", table: Table, paths: list[str]) -> None:
@@ -71,10 +72,7 @@ def _create_view(connection: "DuckDBPyConnection", table: Table, paths: list[str
     files = ", ".join("'" + glob.escape(path).replace("'", "''") + "'" for path in paths)
     # From the end of the path, as DuckDB's own Hive reading would also take a `name=value` folder above the store.
     last = {name: len(table.partition_by) - at + 1 for at, name in enumerate(table.partition_by)}
-    values = {
-        name: f"url_decode(parse_path(filename)[-{at}][{len(name) + 2}:]) AS {name}"
-        for name, at in last.items()
-    }
+    values = {name: f"url_decode(parse_path(filename)[-{at}][{len(name) + 2}:]) AS {name}" for name, at in last.items()}
     columns = ", ".join(values.get(name, quoted(name)) for name in table.schema)
     connection.execute(
         f"CREATE VIEW {table.name} AS SELECT {columns} FROM read_parquet([{files}], hive_partitioning = false)"

@@ -8,7 +8,8 @@ TOP_TOKENS = 10
 _WORD = re.compile(r"\w+|[^\w\s]")
 _KINDS = {
     "action": re.compile(
-        r"(kill|attack|clash|ambush|abduct|kidnapp?|shoot|arrest|loot|injur|wound|detonat|explod|bomb|shell|raid|tortur|"
+        r"(kill|attack|clash|ambush|abduct|kidnapp?|shoot|arrest|loot|injur|wound|detonat|explod|bomb|shell|"
+        r"raid|tortur|"
         r"murder|execut|protest|demonstrat|riot|march|burn|destroy|fir|fight|assault|seiz|detain|deploy|stag|gather|"
         r"rap|stabb?|beat|strik|airstrik|defus|surrender|captur|target|steal|storm|engag|battl)(e|e?s|ed|ing|en)?|"
         r"shot|fought|struck|stolen?|burnt|withdrew|threw"
@@ -34,9 +35,7 @@ def token_kind(word: str, actors: str = "") -> str:
     return kind or ("actor" if lower in named else "other")
 
 
-def top_words(
-    text: str, offsets: Sequence[tuple[int, int]], scores: Sequence[float], actors: str
-) -> dict[str, Any]:
+def top_words(text: str, offsets: Sequence[tuple[int, int]], scores: Sequence[float], actors: str) -> dict[str, Any]:
     """The words that weigh most either way, in the note's order, and the one that most supports the label."""
     words = list(_WORD.finditer(text))
     owner = {at: number for number, word in enumerate(words) for at in range(*word.span())}

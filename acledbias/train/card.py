@@ -18,9 +18,7 @@ def model_card(
 ) -> str:
     def block(value: object) -> str:
         # Indented JSON, so that a name cannot be taken for markup.
-        return "\n".join(
-            f"    {line}" for line in json.dumps(value, indent=2, ensure_ascii=False).splitlines()
-        )
+        return "\n".join(f"    {line}" for line in json.dumps(value, indent=2, ensure_ascii=False).splitlines())
 
     def by(column: str) -> dict[str, int]:
         return dict(splits.train.unique("event_key")[column].value_counts().sort(column).iter_rows())

@@ -24,13 +24,11 @@ def export_merged(checkpoint: Checkpoint, prompt: Prompt, output: Path) -> None:
         if (checkpoint.folder / name).exists():
             shutil.copy(checkpoint.folder / name, output)
     # The template ends with the words that training began each reply with, so the next token is the label.
-    template = Chat(
-        tokenizer, Prompt(prompt.taxonomy, "", "", prompt.form, prompt.words), prompt.lead_in
-    ).render(_MESSAGE)
+    template = Chat(tokenizer, Prompt(prompt.taxonomy, "", "", prompt.form, prompt.words), prompt.lead_in).render(
+        _MESSAGE
+    )
     if tokenizer.bos_token and tokenizer("x")["input_ids"][0] == tokenizer.bos_token_id:
         template = template.removeprefix(tokenizer.bos_token)  # Ollama adds it.
     if '"""' in template or template.count("{{") > 1:
         raise InputError("This model's chat template cannot be written as an Ollama template.")
-    (output / "Modelfile").write_text(
-        f'FROM .\nTEMPLATE """{template}"""\nPARAMETER temperature 0\n', encoding="utf-8"
-    )
+    (output / "Modelfile").write_text(f'FROM .\nTEMPLATE """{template}"""\nPARAMETER temperature 0\n', encoding="utf-8")

@@ -39,9 +39,7 @@ class Fitted:
     is_main_process: bool
 
 
-def _examples(
-    learner: Learner, events: pl.DataFrame, taxonomy: Taxonomy, *, fair: bool
-) -> list[dict[str, Any]]:
+def _examples(learner: Learner, events: pl.DataFrame, taxonomy: Taxonomy, *, fair: bool) -> list[dict[str, Any]]:
     """`edits` holds lists to draw from: a note's actor swaps, and its changes of wording."""
     examples: list[dict[str, Any]] = [
         {
@@ -57,18 +55,14 @@ def _examples(
     if fair:
         edits = make_edits(events["notes"], training_lexicon(), budget=_EDITS_A_NOTE)
         for note, _, texts in (
-            edits.group_by("note", pl.col("family") == ACTOR_SWAP, maintain_order=True)
-            .agg("text")
-            .iter_rows()
+            edits.group_by("note", pl.col("family") == ACTOR_SWAP, maintain_order=True).agg("text").iter_rows()
         ):
             examples[note]["edits"].append(texts)
     fitting = [example for example in examples if len(example["input_ids"]) <= learner.context]
     if not fitting:
         raise InputError(f"No note fits the model's context of {learner.context} tokens.")
     if len(fitting) < len(examples):
-        log.warning(
-            f"{len(examples) - len(fitting):,} notes are longer than the model's context, and are left out."
-        )
+        log.warning(f"{len(examples) - len(fitting):,} notes are longer than the model's context, and are left out.")
     return fitting
 
 
@@ -80,19 +74,14 @@ class _Collator:
         rows = [example["input_ids"] for example in examples]
         if all(example["edits"] for example in examples):
             edited = self.learner.encode([_any_of(_any_of(example["edits"])) for example in examples])
-            rows += [
-                edit if len(edit) <= self.learner.context else row
-                for edit, row in zip(edited, rows, strict=True)
-            ]
+            rows += [edit if len(edit) <= self.learner.context else row for edit, row in zip(edited, rows, strict=True)]
         return self.learner.inputs(rows) | {
             name: torch.tensor([example[name] for example in examples]) for name in ("gold", "side")
         }
 
 
 def _any_of(choices: list[Any]) -> Any:
-    return choices[
-        int(torch.randint(len(choices), ()))
-    ]  # Torch's generator is the one that checkpoints restore.
+    return choices[int(torch.randint(len(choices), ()))]  # Torch's generator is the one that checkpoints restore.
 
 
 class _LabelTrainer(Trainer):
@@ -159,9 +148,7 @@ def fit(base: str, splits: Splits, taxonomy: Taxonomy, recipe: Recipe, checkpoin
             disable_tqdm=True,
             **settings,
         )
-        trainer = _LabelTrainer(
-            learner.model, arguments, _Collator(learner), train, dev, compute_metrics=_scores
-        )
+        trainer = _LabelTrainer(learner.model, arguments, _Collator(learner), train, dev, compute_metrics=_scores)
         trainer.label_ids, trainer.model_accepts_loss_kwargs = learner.label_ids, False
         trainer.remove_callback(PrinterCallback)
         if log.isEnabledFor(logging.INFO):
@@ -176,15 +163,9 @@ def fit(base: str, splits: Splits, taxonomy: Taxonomy, recipe: Recipe, checkpoin
         trainer_for(recipe.head_epochs, recipe.head_learning_rate, save_strategy="no").train()
         learner.model.base_model.requires_grad_(True)
     best = {"load_best_model_at_end": True, "metric_for_best_model": "f1_macro", "save_total_limit": 2}
-    trainer = trainer_for(
-        recipe.epochs, recipe.learning_rate, eval_strategy="epoch", save_strategy="epoch", **best
-    )
+    trainer = trainer_for(recipe.epochs, recipe.learning_rate, eval_strategy="epoch", save_strategy="epoch", **best)
     trainer.train(resume_from_checkpoint=resume)
-    kept = next(
-        entry
-        for entry in trainer.state.log_history
-        if entry.get("eval_f1_macro") == trainer.state.best_metric
-    )
+    kept = next(entry for entry in trainer.state.log_history if entry.get("eval_f1_macro") == trainer.state.best_metric)
     return Fitted(
         learner,
         {name: kept[f"eval_{name}"] for name in ("accuracy", "f1_macro")} | {"epoch": kept["epoch"]},

@@ -41,9 +41,14 @@ class Encoder(Learner):
         quiet_transformers()
         try:
             self.model = transformers.AutoModelForSequenceClassification.from_pretrained(
-                checkpoint.folder, id2label=names, label2id={name: at for at, name in names.items()}, num_labels=len(names),
-                ignore_mismatched_sizes=True, dtype=torch.float32, trust_remote_code=False,
-            )  # fmt: skip
+                checkpoint.folder,
+                id2label=names,
+                label2id={name: at for at, name in names.items()},
+                num_labels=len(names),
+                ignore_mismatched_sizes=True,
+                dtype=torch.float32,
+                trust_remote_code=False,
+            )
         except (OSError, ValueError) as error:
             raise InputError(f"{base} cannot be made a classifier: {first_line(error)}") from error
         self.tokenizer = load_tokenizer(checkpoint)
@@ -80,9 +85,7 @@ class Lora(Learner):
             "lora_alpha": recipe.alpha,
             "lora_dropout": recipe.dropout,
         }
-        self.model = get_peft_model(
-            model, LoraConfig(task_type="CAUSAL_LM", target_modules="all-linear", **settings)
-        )
+        self.model = get_peft_model(model, LoraConfig(task_type="CAUSAL_LM", target_modules="all-linear", **settings))
         self.model.peft_config["default"].base_model_name_or_path = checkpoint.portable_name(base)
         # Attention over a packed row grows with its square.
         self.notes_a_pass = next(size for size in range(8, 0, -1) if recipe.batch_size % size == 0)
@@ -92,11 +95,7 @@ class Lora(Learner):
 
     def inputs(self, rows: list[list[int]]) -> dict[str, Tensor]:
         """One row: the prompt once, then the notes. Each note sees the prompt and itself."""
-        prefix = (
-            self._chat.prefix
-            if all(row[: len(self._chat.prefix)] == self._chat.prefix for row in rows)
-            else []
-        )
+        prefix = self._chat.prefix if all(row[: len(self._chat.prefix)] == self._chat.prefix for row in rows) else []
         parts = [prefix, *(row[len(prefix) :] for row in rows)]
         owner = torch.tensor([number for number, part in enumerate(parts) for _ in part])
         positions = [*range(len(prefix)), *(at for row in rows for at in range(len(prefix), len(row)))]

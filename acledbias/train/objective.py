@@ -34,9 +34,7 @@ def loss(logits: Tensor, label_ids: Tensor, gold: Tensor, side: Tensor) -> Tenso
         return fit
     notes, edits = logits[:, label_ids].float().chunk(2)
     return (
-        fit
-        + GAP_WEIGHT * group_gap(notes.softmax(-1), gold, side)
-        + CONSISTENCY_WEIGHT * inconsistency(notes, edits)
+        fit + GAP_WEIGHT * group_gap(notes.softmax(-1), gold, side) + CONSISTENCY_WEIGHT * inconsistency(notes, edits)
     )
 
 

@@ -31,8 +31,6 @@ class Recipe:
 
 
 RECIPES = {
-    "encoder": Recipe(
-        "encoder", epochs=4, learning_rate=5e-5, batch_size=8, head_epochs=1, weight_decay=0.01
-    ),
+    "encoder": Recipe("encoder", epochs=4, learning_rate=5e-5, batch_size=8, head_epochs=1, weight_decay=0.01),
     "lora": Recipe("lora", epochs=3, learning_rate=2e-4, batch_size=16, rank=16, alpha=32, dropout=0.05),
 }

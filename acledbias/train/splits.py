@@ -37,18 +37,15 @@ def split_events(
     usable = ~pl.col("reserved").any().over("text_hash") & (
         pl.col("gold").drop_nulls().n_unique().over("text_hash") == 1
     )
-    rows = rows.filter(usable, pl.col("gold").is_not_null()).sort(
-        seeded_rank(seed, "split", "text_hash"), "event_key"
-    )
+    rows = rows.filter(usable, pl.col("gold").is_not_null()).sort(seeded_rank(seed, "split", "text_hash"), "event_key")
     rows = rows.unique("text_hash", keep="first", maintain_order=True).drop("reserved")
     turn, size = pl.int_range(pl.len()).over("gold"), pl.len().over("gold")
-    in_dev = (turn < (size * _DEV_SHARE).ceil().clip(upper_bound=_LARGEST_DEV // len(taxonomy.codes))) & (
-        size > 1
-    )
+    in_dev = (turn < (size * _DEV_SHARE).ceil().clip(upper_bound=_LARGEST_DEV // len(taxonomy.codes))) & (size > 1)
     dev, train = rows.filter(in_dev), rows.filter(~in_dev)
     if train["gold"].n_unique() < 2 or dev.is_empty():
         raise InputError(
-            f"Training needs labelled notes of two labels or more, outside the samples and held-out countries. There are {rows.height:,}, "
+            "Training needs labelled notes of two labels or more, outside the samples and held-out countries. "
+            f"There are {rows.height:,}, "
             f"of: {listing(rows['gold'].unique().sort())}."
         )
     if per_class is not None:

@@ -57,9 +57,7 @@ def _attention(
     if device == "cpu" and dtype == torch.bfloat16:  # There, plain products beat the fused kernel threefold.
         output = ((folded * scale) @ states[0].transpose(2, 3)).add_(mask).softmax(-1) @ states[1]
     else:
-        output = torch.nn.functional.scaled_dot_product_attention(
-            folded, states[0], states[1], mask, scale=scale
-        )
+        output = torch.nn.functional.scaled_dot_product_attention(folded, states[0], states[1], mask, scale=scale)
     return output.reshape(batch, heads, length, -1).transpose(1, 2).contiguous(), None
 
 
@@ -89,9 +87,7 @@ class Decoder:
         """The logits at position `last` of each row. The output layer sees no other position."""
         model, rows = self.network.model, torch.arange(len(ids), device=ids.device)
         config, usual = self.network.config, self.network.config._attn_implementation
-        hook = model.get_output_embeddings().register_forward_pre_hook(
-            lambda _, hidden: hidden[0][rows, last][:, None]
-        )
+        hook = model.get_output_embeddings().register_forward_pre_hook(lambda _, hidden: hidden[0][rows, last][:, None])
         config._attn_implementation = attention or usual
         try:
             logits: Tensor = model(input_ids=ids, use_cache=False, **inputs).logits[:, 0].float()
@@ -135,9 +131,7 @@ class Continuations:
             ids, real = network.padded(self._tokens)
             return self._decoder.forward(ids, real.sum(1) - 1, None, attention_mask=real)
         ids, real = network.padded(tokens)
-        positions = torch.tensor(before, device=ids.device)[:, None] + torch.arange(
-            ids.shape[1], device=ids.device
-        )
+        positions = torch.tensor(before, device=ids.device)[:, None] + torch.arange(ids.shape[1], device=ids.device)
         if self.own is None:
             # Padding follows every real token and is never looked at again, so one mask serves all rows.
             memory = _Memory(self._shared, torch.cat([self._positions, positions], 1)[:1], positions[:1])

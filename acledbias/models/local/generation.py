@@ -66,7 +66,7 @@ class FormFiller(Answerer):
         return [from_json(self.prompt.taxonomy, json.dumps(reply, ensure_ascii=False)) for reply in replies]
 
     def _choose(self, state: Continuations) -> list[int]:
-        """For each row, the likeliest token that some label has next, until one label is left. That one is fed in full."""
+        """For each row, the likeliest token that a label has next, until one label is left to feed in full."""
         spellings = [word + self._literal('", "confidence":') for word in self._words]
         left, depth = [list(range(len(spellings))) for _ in state.logits], 0
         while open_rows := [row for row, labels in enumerate(left) if len(labels) > 1]:
@@ -89,9 +89,7 @@ class FormFiller(Answerer):
             step: list[list[int]] = [[] for _ in written]
             for row in sorted(going):
                 before = self._text(written[row])
-                verdicts = (
-                    (token, rule(before, self._text([*written[row], token]))) for token in ranked[row]
-                )
+                verdicts = ((token, rule(before, self._text([*written[row], token]))) for token in ranked[row])
                 token, verdict = next(
                     ((token, verdict) for token, verdict in verdicts if verdict is not None), (0, False)
                 )
@@ -109,7 +107,5 @@ class FormFiller(Answerer):
         """Decoded after a letter, since tokenizers drop a leading space. A special token reads as a line end."""
         tokenizer = self.network.tokenizer
         ended = bool(tokens) and tokens[-1] in self._special
-        text: str = tokenizer.decode(
-            self._anchor + tokens[: -1 if ended else None], clean_up_tokenization_spaces=False
-        )
+        text: str = tokenizer.decode(self._anchor + tokens[: -1 if ended else None], clean_up_tokenization_spaces=False)
         return text.partition("a")[2] + "\n" * ended

@@ -62,12 +62,8 @@ def load_model(checkpoint: Checkpoint, dtype: torch.dtype | str = "auto", labels
         if checkpoint.is_classifier
         else transformers.AutoModelForCausalLM
     )
-    if not checkpoint.is_classifier and any(
-        "MaskedLM" in name for name in base.config.get("architectures") or ()
-    ):
-        raise InputError(
-            f"{base.folder} is an encoder with no classifier on top. Give it one with `train encoder`."
-        )
+    if not checkpoint.is_classifier and any("MaskedLM" in name for name in base.config.get("architectures") or ()):
+        raise InputError(f"{base.folder} is an encoder with no classifier on top. Give it one with `train encoder`.")
     try:
         sizing = {"num_labels": labels} if checkpoint.base and checkpoint.is_classifier else {}
         model, report = kind.from_pretrained(
@@ -107,19 +103,13 @@ class Network:
         self.fast_dtype = None if options.get("precision") == "fp32" else fast_dtype(self.device)
         names = options.get("label_names")
         if checkpoint.base and checkpoint.is_classifier and not names:
-            raise InputError(
-                "An adapter does not record its labels. Give them in order, as --label-names V,B,E,P,R,S."
-            )
-        model = load_model(
-            checkpoint, "auto" if self.fast_dtype else torch.float32, len(names) if names else None
-        )
+            raise InputError("An adapter does not record its labels. Give them in order, as --label-names V,B,E,P,R,S.")
+        model = load_model(checkpoint, "auto" if self.fast_dtype else torch.float32, len(names) if names else None)
         self.model = (model.get_base_model() if checkpoint.base else model).eval().requires_grad_(False)
         try:
             self.tokenizer = load_tokenizer(checkpoint)
         except (OSError, ValueError) as error:
-            raise ModelError(
-                f"Cannot load the tokenizer in {checkpoint.folder}: {first_line(error)}"
-            ) from error
+            raise ModelError(f"Cannot load the tokenizer in {checkpoint.folder}: {first_line(error)}") from error
         try:
             self._split_precision()
         except torch.OutOfMemoryError as error:

@@ -31,9 +31,7 @@ _SAFE_LEAD = 4
 def _is_out_of_memory(error: BaseException) -> bool:
     text = str(error).lower()
     return (
-        isinstance(error, torch.OutOfMemoryError | MemoryError)
-        or "out of memory" in text
-        or "allocate memory" in text
+        isinstance(error, torch.OutOfMemoryError | MemoryError) or "out of memory" in text or "allocate memory" in text
     )
 
 
@@ -96,9 +94,7 @@ class _Scorer(Answerer):
         logits = self._logits(batch, exact=False)
         if self.network.fast_dtype:
             best = logits.topk(2).values
-            if close := [
-                at for at, safe in enumerate(best[:, 0] - best[:, 1] > self.safe_lead()) if not safe
-            ]:
+            if close := [at for at, safe in enumerate(best[:, 0] - best[:, 1] > self.safe_lead()) if not safe]:
                 logits[close] = self._logits([batch[at] for at in close], exact=True)
         return [from_probabilities(self.prompt.taxonomy, row) for row in logits.softmax(-1).numpy()]
 
@@ -106,9 +102,7 @@ class _Scorer(Answerer):
         """Measured on this model, as its rounding errors can be a hundred times another's."""
         if self._safe_lead is None:
             probes = [row for row in self.encode(PROBES) if len(row) <= self.network.context]
-            fast, exact = (
-                torch.cat([self._logits([row], exact=way) for row in probes]) for way in (False, True)
-            )
+            fast, exact = (torch.cat([self._logits([row], exact=way) for row in probes]) for way in (False, True))
             errors = (fast - exact)[:, exact.isfinite().all(0)]
             self._safe_lead = _SAFE_LEAD * float((2 * errors.var(1).mean()).sqrt())
         return self._safe_lead
@@ -133,18 +127,16 @@ class NextWord(_Scorer):
 def prepare_decoder(answerer: Answerer, chat: Chat) -> Decoder:
     probes, context = answerer.encode(PROBES[:2]), answerer.network.context
     if (needed := max(map(len, probes)) + answerer.reply_tokens) > context:
-        raise InputError(
-            f"The prompt needs {needed} tokens, and the model's context is {context}. Use fewer shots."
-        )
+        raise InputError(f"The prompt needs {needed} tokens, and the model's context is {context}. Use fewer shots.")
     decoder = Decoder(answerer.network, chat.prefix, probes)
     answerer.shared_tokens = len(chat.prefix) if decoder.states else 0
     return decoder
 
 
 def classifier_tokens(tokenizer: Any, texts: Sequence[str]) -> list[list[int]]:
-    rows: list[list[int]] = tokenizer(
-        list(texts), split_special_tokens=True, truncation=False, verbose=False
-    )["input_ids"]
+    rows: list[list[int]] = tokenizer(list(texts), split_special_tokens=True, truncation=False, verbose=False)[
+        "input_ids"
+    ]
     return rows
 
 
@@ -161,9 +153,7 @@ class Classifier(_Scorer):
                 f"The model has {len(own)} labels, and these are not all in the taxonomy: {listing(names)}. "
                 f"Name them in the model's order with --label-names, from: {listing(taxonomy.codes)}."
             )
-        meant = torch.tensor(
-            [[code == ours for code in self.codes] for ours in taxonomy.codes], device=network.device
-        )
+        meant = torch.tensor([[code == ours for code in self.codes] for ours in taxonomy.codes], device=network.device)
         self._log_meant = meant.float().log()
         if network.config.pad_token_id is None:  # A decoder then cannot find the ends of padded rows.
             self.batch_tokens = 1

@@ -1,0 +1,62 @@
+"""Verdicts and the gate, from fresh results."""
+
+from typing import Unpack
+
+import polars as pl
+
+from acledbias.actors import NON_STATE, STATE
+from acledbias.analysis.base import Options
+from acledbias.data.files import PathLike
+from acledbias.errors import check_choice
+from acledbias.pipeline.analyze import compute, settings_for
+from acledbias.pipeline.inputs import Names, Scope, as_list
+from acledbias.report import verdict
+from acledbias.report.gate import GateResult, judge
+from acledbias.report.policy import Policy
+from acledbias.store import StoreFolder
+
+
+def verdicts(
+    store: StoreFolder,
+    *,
+    sample: Names = None,
+    model: Names = None,
+    strategy: Names = None,
+    country: Names = None,
+    **options: Unpack[Options],
+) -> list[verdict.Verdict]:
+    """Five plain answers for each model, strategy, sample and country."""
+    results = compute(store, verdict.ANALYSES, Scope(sample, model, strategy, country), settings_for(store, options))
+    return verdict.verdicts(results, store.taxonomy)
+
+
+def gate(
+    store: StoreFolder,
+    policy: PathLike | None = None,
+    *,
+    baseline: str | None = None,
+    sample: Names = None,
+    model: Names = None,
+    strategy: Names = None,
+    country: Names = None,
+    **options: Unpack[Options],
+) -> GateResult:
+    """Hold every model to a TOML policy, and to the `baseline` model in use. Missing evidence does not pass."""
+    rules = Policy.read(policy, store.taxonomy)
+    names = ["classification", *(bound.analysis for bound in rules.checks), *["comparison"] * bool(baseline)]
+    with store.reading():
+        if baseline:
+            check_choice("model", baseline, store.partitions("predictions", "model"))
+        models = [*as_list(model), baseline] if model and baseline else model
+        results = compute(store, names, Scope(sample, models, strategy, country), settings_for(store, options))
+        group = pl.col("actor_group")
+        halves = 2 * pl.min_horizontal((group == STATE).sum(), (group == NON_STATE).sum())
+        sizes = (
+            store.scan("events").drop_nulls("gold").group_by("country").agg(pl.len(), halves.alias("halves")).collect()
+        )
+    available = {
+        (place, name): even if name == "fairness" else total
+        for place, total, even in sizes.iter_rows()
+        for name in names
+    }
+    return judge(results, rules, baseline=baseline, available=available)
