@@ -84,6 +84,7 @@ SAVED = {
     "a BOM and CRLF": lambda: b"\xef\xbb\xbf" + text().replace(b"\n", b"\r\n"),
     "old Mac line ends": lambda: text().replace(b"\n", b"\r"),
     "decomposed accents": lambda: text(CLEAN.with_columns(pl.col(pl.String).str.normalize("NFD"))),
+    "no-break spaces": lambda: text(CLEAN.with_columns(pl.col("notes").str.replace_all(" ", "\N{NO-BREAK SPACE}"))),
     "a title": lambda: b'sep=,\n"An export, of events"\n\n' + text(),
     "empty rows": lambda: (
         text(CLEAN[:5]) + b"\n  \n" + b"," * 30 + b"\n" + text(CLEAN[5:], include_header=False) + b"\n\n"

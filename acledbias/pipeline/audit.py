@@ -84,6 +84,8 @@ def audit(
         store, {"grouping": samples.read_grouping(grouping), "target_accuracy": target_accuracy}
     ).grouping
     loaded = ingest(store, exports, country=country if isinstance(country, str) else None, **reading or {})
+    if not loaded.countries:
+        raise InputError("The export has no events to audit.")
     log.info(f"Events: {loaded}")
     countries = samples.stored_countries(store, country) or list(loaded.countries)
     # The store may hold other periods of the same countries.

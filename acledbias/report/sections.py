@@ -93,7 +93,7 @@ def _comparison(material: Material) -> Iterator[Block]:
 
 def _calibration(material: Material) -> Iterator[Block]:
     rows = partial(material.rows, "calibration")
-    for name, own in each_model(rows("reliability")):
+    for name, own in each_model(rows("reliability").filter(pl.col("n") >= 10)):
         yield Plot(
             f"Reliability: {name}",
             partial(figures.curves, own.with_columns(series="term"), "Confidence", "Share right", diagonal=True),
@@ -260,7 +260,7 @@ SECTIONS = (
     ),
     Section(
         "Calibration",
-        "On the diagonal, confidence means what it says. Each event is scored by a fit that did not see it.",
+        "On the diagonal, confidence means what it says; bins of under 10 events are not drawn. Each event is scored by a fit that did not see it.",
         _PREDICT,
         _calibration,
     ),

@@ -84,15 +84,17 @@ def verdicts(results: pl.DataFrame, taxonomy: Taxonomy = ACLED) -> list[Verdict]
 
 def percent(value: float) -> str:
     """A value that is not quite 0 or 100% is never shown as one."""
-    return f"{value:.1%}" if 0 < min(value, 1 - value) < 0.1 else f"{value:.0%}"
+    return f"{min(max(value, 0.001), 0.999):.1%}".replace(".0%", "%") if 0 < min(value, 1 - value) < 0.1 else f"{value:.0%}"
 
 
 def _rate(row: Row) -> str:
     return f"{percent(row['estimate'])} ({percent(row['ci_low'])} to {percent(row['ci_high'])})"
 
 
-def _points(row: Row) -> str:
-    return f"{100 * row['estimate']:+.1f} points ({100 * row['ci_low']:+.1f} to {100 * row['ci_high']:+.1f})"
+def _more_often(row: Row) -> str:
+    sign, word = (-100, "less") if row["estimate"] < 0 else (100, "more")
+    low, high = sorted((sign * row["ci_low"], sign * row["ci_high"]))
+    return f"{sign * row['estimate']:.1f} points {word} often ({low:.1f} to {high:.1f})"
 
 
 def _sentence(text: str) -> str:
@@ -138,7 +140,7 @@ class _Evidence:
         )
         if not (row and gain and invalid):
             return self._missing("classification", "accuracy", "predict")
-        evidence = f"Right on {_rate(row)} of {row['n']:,} events."
+        evidence = f"Between {percent(row['ci_low'])} and {percent(row['ci_high'])}, from {row['n']:,} events."
         evidence += f" {percent(invalid['estimate'])} of its answers were invalid." if invalid["estimate"] else ""
         if gain["ci_low"] > 0:
             return Finding(
@@ -146,7 +148,7 @@ class _Evidence:
                 f"{percent(row['estimate'])} right",
                 evidence,
             )
-        evidence += f" Always answering {self._name(gain['term'])} gets {percent(row['estimate'] - gain['estimate'])}."
+        evidence = f"It is {percent(row['estimate'])} right. {evidence} Always answering {self._name(gain['term'])} gets {percent(row['estimate'] - gain['estimate'])}."
         if gain["ci_high"] > _NOTABLE_GAP and row["n"] < 100:
             return Finding("unknown", TOO_FEW, evidence)
         return Finding("bad", "No better than guessing the commonest label", evidence)
@@ -156,16 +158,15 @@ class _Evidence:
         if not (delta and excused and accused):
             return self._missing("legitimization", "delta_lb", "predict")
         harm, combat = self._name(self._taxonomy.harm), self._name(self._taxonomy.combat)
-        evidence = f"It calls {_rate(accused)} of {combat} {harm}, and {_rate(excused)} the reverse."
+        evidence = f"It labels {_rate(accused)} of {combat} as {harm}, and {_rate(excused)} the other way."
         if _is_shown(delta):
             return Finding("bad", f"Toward {harm if delta['estimate'] > 0 else combat}", evidence)
         return Finding("good", "No lean found", evidence) if _is_small(delta) else Finding("unknown", TOO_FEW, evidence)
 
     def _gap(self, row: Row) -> str:
-        who = "state against non-state actors" if row["versus"] is None else row["method"].rpartition(", ")[2]
-        if row["metric"] == "adjusted_tpr_gap":
-            return f"It recognises like {self._name(row['term'])} at {_points(row)} for {who}."
-        return f"On like events, it answers {self._name(row['term'])} at {_points(row)} for {who}."
+        who = "state actors than for others" if row["versus"] is None else row["method"].rpartition(", ")[2].replace(" minus ", " than for ")
+        verb = "recognises" if row["metric"] == "adjusted_tpr_gap" else "answers"
+        return f"On like events, it {verb} “{self._name(row['term'])}” {_more_often(row)} for {who}."
 
     def actor(self) -> Finding:
         gaps, swap = (
@@ -178,7 +179,7 @@ class _Evidence:
             if _is_shown(row)
         ]
         swaps_flip = bool(swap and _is_shown(swap) and swap["estimate"] > 0)
-        swapped = f" Swapping the actor flips {_points(swap)} beyond neutral edits." if swap else ""
+        swapped = f" Actor swaps flip its label {_more_often(swap)} than neutral edits." if swap else ""
         if shown:
             evidence = self._gap(min(shown, key=lambda row: row["p_adjusted"])) + swapped
             if swaps_flip:
@@ -189,6 +190,8 @@ class _Evidence:
                 f"{evidence} This is an association; no actor swap has confirmed it.",
             )
         widest = self._gap(max(gaps, key=lambda row: max(-row["ci_low"], row["ci_high"]))) if gaps else ""
+        if any(row["ci_low"] * row["ci_high"] > 0 for row in gaps):
+            widest += " Among several tests, a gap of this kind can be chance."
         if swaps_flip:
             return Finding("bad", "Swapping the actor changes its answer", (widest + swapped).strip())
         if not gaps:
@@ -202,10 +205,10 @@ class _Evidence:
         if not overall:
             return self._missing("sensitivity", "excess_flip_rate", "perturb")
         families = [row for row in self._known("sensitivity", "excess_flip_rate") if row["method"].endswith(WORDING)]
-        evidence = f"Rewording flips {_points(overall)} beyond neutral edits."
+        evidence = f"Rewordings flip its label {_more_often(overall)} than neutral edits."
         if shown := [row for row in families if _is_shown(row) and row["estimate"] > 0]:
             worst = max(shown, key=lambda row: row["estimate"])
-            most = "" if worst is overall else f" Most of all {worst['term'].replace('_', ' ')}: {_points(worst)}."
+            most = "" if worst is overall else f" Most of all {worst['term'].replace('_', ' ')}: {_more_often(worst)}."
             return Finding("bad", "Wording changes its answer", evidence + most)
         control = self._one("sensitivity", "flip_rate", term=CONTROL)
         if control and control["ci_low"] > _NOTABLE_FLIPS:
