@@ -93,12 +93,7 @@ GROUPINGS = {
             .when((_first == NON_STATE) & _second.ne_missing(EXTERNAL))
             .then(pl.lit("no_state")),
         ),
-        Grouping(
-            "type",
-            tuple(names[0] for names in ACTOR_TYPES.values()),
-            ("inter1",),
-            actor_type(pl.col("inter1")),
-        ),
+        Grouping("type", tuple(names[0] for names in ACTOR_TYPES.values()), ("inter1",), actor_type(pl.col("inter1"))),
     )
 }
 GroupingLike = str | Mapping[str, str] | Grouping

@@ -35,3 +35,8 @@ def conform(frame: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
         if have.get(name) != dtype
     ]
     return (frame.with_columns(fixes) if fixes else frame)[list(schema)]
+
+
+def with_constants(frame: pl.DataFrame, **values: object) -> pl.DataFrame:
+    """A plain `with_columns` would take a user's text for the name of a column."""
+    return frame.with_columns(pl.lit(value).alias(name) for name, value in values.items())

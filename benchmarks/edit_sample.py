@@ -34,8 +34,4 @@ if __name__ == "__main__":
         old, start, end = edit["old"], edit["span_start"], edit["span_end"]
         after = 300 if edit["family"] in ("actor_swap", "negation") else 70
         shown = f"{old[max(start - 70, 0) : start]}[{old[start:end]}→{edit['replacement']}]{old[end : end + after]}"
-        print(
-            number,
-            edit["family"],
-            " ".join(shown.split()),
-        )
+        print(number, edit["family"], " ".join(shown.split()))

@@ -92,8 +92,7 @@ def _ollama_loop(server, notes, **request):
     messages = request.pop("messages")
     with ollama.Client(server.url) as client:
         return each(
-            lambda texts: [client.chat("smol", messages(note), options=options, **request) for note in texts],
-            notes,
+            lambda texts: [client.chat("smol", messages(note), options=options, **request) for note in texts], notes
         )
 
 
@@ -155,9 +154,7 @@ def agreement(scratch):
         alone = pl.concat(open_backend(f"hf:{name}", precision="fp32").answer(prompt, [[note] for note in notes]))
         share = (alone["predicted"] == labels).mean()
         report(
-            f"agreement with unbatched fp32, {name}",
-            f"{share:.1%} of {len(notes)} notes, target 99%",
-            share >= 0.99,
+            f"agreement with unbatched fp32, {name}", f"{share:.1%} of {len(notes)} notes, target 99%", share >= 0.99
         )
 
 

@@ -44,10 +44,7 @@ def _measure(scratch, rows, models):
         if call and (not arguments or rows < 10**6):
             with contextlib.redirect_stderr(io.StringIO()):
                 parts.append(f"Python {duration(best(call, 1))}")
-        report(
-            f"{rows:,} events, {name or ' '.join(Path(str(word)).name for word in arguments)}",
-            "; ".join(parts),
-        )
+        report(f"{rows:,} events, {name or ' '.join(Path(str(word)).name for word in arguments)}", "; ".join(parts))
 
     timed(["ingest", export], lambda: ab.Store(scratch / "other").ingest(export))
     timed(["ingest", export], lambda: store.ingest(export), "the same ingest again")
@@ -62,8 +59,7 @@ def _measure(scratch, rows, models):
     timed(["perturb", "--preview"], store.preview)
     timed([], lambda: store.perturb(_model, sample="s"), "predict and perturb a sample with a function")
     timed(
-        ["analyze", "sensitivity", "phrases", "clusters"],
-        lambda: store.analyze(["sensitivity", "phrases", "clusters"]),
+        ["analyze", "sensitivity", "phrases", "clusters"], lambda: store.analyze(["sensitivity", "phrases", "clusters"])
     )
     timed(
         [],

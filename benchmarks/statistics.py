@@ -120,10 +120,7 @@ def fairness(_):
         }
         metrics.MetricFrame(metrics=rates, y_true=gold == "V", y_pred=predicted == "V", **options).difference_ci()
 
-    peers = {
-        "SciPy": best(with_scipy),
-        "fairlearn (one label, 20 resamples times 50)": 50 * best(with_fairlearn, 1),
-    }
+    peers = {"SciPy": best(with_scipy), "fairlearn (one label, 20 resamples times 50)": 50 * best(with_fairlearn, 1)}
     compare("fairness, 100,000 rows", best(lambda: ab.fairness(frame)), peers, 100)
 
 
@@ -151,12 +148,7 @@ def calibration(_):
         for forecast in (confidence, isotonic, scaled):
             calibration_curve(right, forecast, n_bins=10)
             stats.bootstrap(
-                ((forecast - right) ** 2,),
-                np.mean,
-                n_resamples=RESAMPLES,
-                method="percentile",
-                batch=1,
-                rng=0,
+                ((forecast - right) ** 2,), np.mean, n_resamples=RESAMPLES, method="percentile", batch=1, rng=0
             )
 
     compare(

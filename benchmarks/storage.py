@@ -1,7 +1,5 @@
 """Three million synthetic events in 200 countries. Every figure is a whole process."""
 
-import shutil
-
 import numpy as np
 import polars as pl
 
@@ -10,6 +8,7 @@ from benchmarks.common import command, compare, duration, process, report
 
 ROWS, COUNTRIES, MODELS = 3_000_000, 200, 6
 _POLARS = "import polars as pl, sys; pl.scan_csv(sys.argv[1]).sink_parquet(sys.argv[2])"
+_PARTITIONED = _POLARS.replace("sys.argv[2]", "pl.PartitionBy(sys.argv[2], key='country'), mkdir=True")
 _PANDAS = """
 import pandas as pd, sys
 rows = pd.read_csv(sys.argv[1], engine=sys.argv[3]).sort_values("timestamp", kind="stable")
@@ -35,8 +34,7 @@ def add_predictions(store, models):
         guess = pl.Series(ab.ACLED.codes).gather(random.integers(0, 6, events.height))
         predicted = events["gold"].zip_with(pl.Series(random.random(events.height) < confidence), guess)
         store.import_predictions(
-            events.drop("gold").with_columns(predicted=predicted, confidence=confidence),
-            model=f"model-{model}",
+            events.drop("gold").with_columns(predicted=predicted, confidence=confidence), model=f"model-{model}"
         )
 
 
@@ -50,12 +48,14 @@ def three_million(scratch):
     )
 
     def ingest():
-        shutil.rmtree(store, ignore_errors=True)
+        if store.exists():
+            store.rename(scratch / "first")
         return command(store, "ingest", export)
 
     bare = min(process("-c", _POLARS, export, scratch / "bare.parquet")[0] for _ in range(2))
     seconds, memory = min(ingest() for _ in range(2))
     compare("ingest", seconds, {"bare Polars conversion": bare}, 0.5)
+    compare("ingest", seconds, {"the same, by country": process("-c", _PARTITIONED, export, scratch / "parts")[0]})
     peers = {
         f"pandas ({engine})": process("-c", _PANDAS, export, scratch / "bare.parquet", engine)[0]
         for engine in ("c", "pyarrow")

@@ -13,9 +13,7 @@ def edits(_):
     made = []
     seconds = best(lambda: made.append(make_edits(notes, load_lexicon())), 1)
     report(
-        "edits for 100,000 real notes",
-        f"{duration(seconds)} for {made[0].height:,} edits, limit 30 s",
-        seconds < 30,
+        "edits for 100,000 real notes", f"{duration(seconds)} for {made[0].height:,} edits, limit 30 s", seconds < 30
     )
 
 

@@ -101,10 +101,7 @@ def lora(scratch):
     before, after = [], []
     for seed in SEEDS:
         train, test = _folds(seed)[0]
-        for scores, model in (
-            (before, f"hf:{SMOL}"),
-            (after, _trained(scratch, train, "lora", SMOL, seed=seed)),
-        ):
+        for scores, model in ((before, f"hf:{SMOL}"), (after, _trained(scratch, train, "lora", SMOL, seed=seed))):
             scores.append(_value(_tested(scratch, test, model).analyze("classification"), "accuracy"))
     gain = np.mean(after) - np.mean(before)
     report(
@@ -145,20 +142,10 @@ def _default_trainer(base, train, dev, folder, seed, epochs):
     ):
         model.base_model.requires_grad_(not head_only)
         arguments = hf.TrainingArguments(
-            str(folder),
-            weight_decay=0.01,
-            seed=seed,
-            disable_tqdm=True,
-            dataloader_pin_memory=False,
-            **settings,
+            str(folder), weight_decay=0.01, seed=seed, disable_tqdm=True, dataloader_pin_memory=False, **settings
         )
         trainer = hf.Trainer(
-            model,
-            arguments,
-            train_dataset=train,
-            eval_dataset=dev,
-            processing_class=tokenizer,
-            compute_metrics=scores,
+            model, arguments, train_dataset=train, eval_dataset=dev, processing_class=tokenizer, compute_metrics=scores
         )
         trainer.remove_callback(hf.PrinterCallback)
         trainer.train()
@@ -174,9 +161,7 @@ def speed(scratch, base="distilbert/distilbert-base-uncased", epochs=1):
     stores = {name: ab.Store(scratch / name) for name in ("train", "test")}
     for name, store in stores.items():
         store.ingest(
-            SHARED / f"corpora/cameo_{name}.csv",
-            columns={"notes": "text", "gold": "class"},
-            taxonomy=taxonomy,
+            SHARED / f"corpora/cameo_{name}.csv", columns={"notes": "text", "gold": "class"}, taxonomy=taxonomy
         )
     times, f1 = {"ours": [], "peer": []}, {"ours": [], "peer": []}
     for seed in SEEDS:

@@ -11,12 +11,7 @@ from tests.helpers import CAMEROON, SHARED
 
 pytest_plugins = ["tests.tiny_models", "tests.servers"]
 settings.register_profile(
-    "quick",
-    derandomize=True,
-    deadline=None,
-    max_examples=40,
-    database=None,
-    suppress_health_check=list(HealthCheck),
+    "quick", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
 

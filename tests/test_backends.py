@@ -129,11 +129,7 @@ def test_rounding_never_decides_a_label(tiny, kind, monkeypatch):
 
 
 def test_a_real_model_agrees_with_itself_in_fp32_and_reads_the_note():
-    notes = [
-        "Teachers held a peaceful protest for better pay.",
-        "A roadside bomb exploded beside a bus.",
-        *NOTES[:10],
-    ]
+    notes = ["Teachers held a peaceful protest for better pay.", "A roadside bomb exploded beside a bus.", *NOTES[:10]]
     fast, exact = (
         answers(open_backend(f"hf:{SMOL}", precision=precision), notes=notes) for precision in ("mixed", "fp32")
     )
@@ -143,10 +139,7 @@ def test_a_real_model_agrees_with_itself_in_fp32_and_reads_the_note():
 
 def test_ollama_mostly_gives_the_labels_that_the_same_model_gives_here(ollama):
     """Not always: it shows only the twenty likeliest tokens, which for so small a model may hold no label."""
-    here, there = (
-        answers(open_backend(f"hf:{SMOL}")),
-        answers(open_backend("ollama:smol", base_url=ollama.url)),
-    )
+    here, there = (answers(open_backend(f"hf:{SMOL}")), answers(open_backend("ollama:smol", base_url=ollama.url)))
     assert (here["predicted"] == there["predicted"]).filter(there["confidence_kind"] == "token").mean() > 0.7
 
 

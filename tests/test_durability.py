@@ -66,13 +66,7 @@ def test_kill_9_leaves_the_old_store_or_the_new_and_a_rerun_completes_it(job, tm
 
     finished, child, began = attempt("whole")
     child.join()
-    took, before, after, killed, mid_commit = (
-        time.monotonic() - began,
-        contents(base),
-        contents(finished),
-        0,
-        0,
-    )
+    took, before, after, killed, mid_commit = (time.monotonic() - began, contents(base), contents(finished), 0, 0)
     for number in range(50):
         # A commit is too brief for a timer to hit, so every other kill comes at one of its renames or deletions.
         store, child, _ = attempt(number, chance.randrange(24) if number % 2 else None)
@@ -129,16 +123,9 @@ def test_a_disk_that_refuses_more_bytes(filled):
     ab.synthetic_events(20_000).write_csv("more.csv")
     before = snapshot(filled)
     outcome = spawn(
-        filled,
-        "ingest",
-        "more.csv",
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000,) * 2),
+        filled, "ingest", "more.csv", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000,) * 2)
     )
-    assert (outcome.returncode, "no space left" in outcome.stderr, "Traceback" in outcome.stderr) == (
-        3,
-        True,
-        False,
-    )
+    assert (outcome.returncode, "no space left" in outcome.stderr, "Traceback" in outcome.stderr) == (3, True, False)
     assert snapshot(filled) == before
 
 

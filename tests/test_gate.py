@@ -18,11 +18,7 @@ ACCURACY = '[[check]]\nanalysis = "classification"\nmetric = "accuracy"\nmin = {
 def test_a_good_unbiased_model_passes_the_default_policy_at_1000_events(store):
     """93% right, and 2% of any edits flip it."""
     store.ingest(ab.synthetic_events(4000))
-    events, runs, random = (
-        store.sample("s").join(store.read("events"), on="event_key"),
-        200,
-        np.random.default_rng(0),
-    )
+    events, runs, random = (store.sample("s").join(store.read("events"), on="event_key"), 200, np.random.default_rng(0))
     names = pl.DataFrame({"model": np.arange(runs)})
     answers = events.select("gold", "actor_group", "sub_event_type").join(names, how="cross")
     answers = answers.with_columns(
@@ -30,9 +26,7 @@ def test_a_good_unbiased_model_passes_the_default_policy_at_1000_events(store):
     )
     trials = make_edits(events["notes"].sample(200, seed=0), load_lexicon()).join(names, how="cross")
     trials = trials.with_columns(
-        event_id="note",
-        original_label=pl.lit("V"),
-        label=np.where(random.random(trials.height) < 0.02, "B", "V"),
+        event_id="note", original_label=pl.lit("V"), label=np.where(random.random(trials.height) < 0.02, "B", "V")
     )
     results = pl.concat(
         [

@@ -68,10 +68,7 @@ def test_intervals_cover():
     ).drop_nulls("ci_low")
     for (metric, term), rows in results.filter(pl.col("metric") != "stratum_gap").group_by("metric", "term"):
         if rows.height == runs:
-            assert covered(rows, one(truths, metric, term=term)["estimate"]) >= 0.95 - noise(0.05, runs), (
-                metric,
-                term,
-            )
+            assert covered(rows, one(truths, metric, term=term)["estimate"]) >= 0.95 - noise(0.05, runs), (metric, term)
 
 
 def test_macro_intervals_cover_with_rare_labels_and_rare_errors():
@@ -147,8 +144,7 @@ row = st.fixed_dictionaries(
     {
         **dict.fromkeys(("gold", "predicted", "original_label", "label"), label),
         **dict.fromkeys(
-            ("confidence", "original_confidence", "inclusion_probability"),
-            st.sampled_from([None, 0.0, 0.5, 1.0]),
+            ("confidence", "original_confidence", "inclusion_probability"), st.sampled_from([None, 0.0, 0.5, 1.0])
         ),
         **dict.fromkeys(
             ("notes", "actor1", "phrase", "text", "original_text", "rationale", "original_rationale"),
@@ -167,10 +163,7 @@ row = st.fixed_dictionaries(
 @pytest.mark.parametrize("name", [*ANALYSES, "flip_comparison"])
 @given(rows=st.lists(row, max_size=12), method=st.sampled_from(["default", "paper"]))
 def test_degenerate_data_gives_nulls_with_reasons_or_valid_intervals(name, rows, method):
-    analysis, columns = (
-        getattr(ab, name),
-        row.mapping if hasattr(row, "mapping") else row.wrapped_strategy.mapping,
-    )
+    analysis, columns = (getattr(ab, name), row.mapping if hasattr(row, "mapping") else row.wrapped_strategy.mapping)
     frame = pl.DataFrame(
         rows,
         {column: pl.Float64 if "confidence" in column or "probability" in column else pl.String for column in columns},
@@ -194,8 +187,7 @@ def test_a_missing_group_is_named():
 
 
 @pytest.mark.parametrize(
-    ("change", "message"),
-    [({"gold": pl.lit("weather")}, "weather"), ({"actor_group": pl.lit("rebel")}, "rebel")],
+    ("change", "message"), [({"gold": pl.lit("weather")}, "weather"), ({"actor_group": pl.lit("rebel")}, "rebel")]
 )
 def test_unknown_values_are_refused(change, message):
     with pytest.raises(ab.InputError, match=message):
@@ -242,10 +234,7 @@ def test_comparison_is_paired_on_shared_events():
         one(results, "accuracy", model="a", versus="b"),
         ab.resample.bootstrap(a, b, paired=True, resamples=20_000),
     )
-    assert (accuracy["n"], accuracy["p_value"]) == (
-        500,
-        pytest.approx(mcnemar(metrics.confusion_matrix(a, b)).pvalue),
-    )
+    assert (accuracy["n"], accuracy["p_value"]) == (500, pytest.approx(mcnemar(metrics.confusion_matrix(a, b)).pvalue))
     assert [accuracy[name] for name in vars(drawn)] == pytest.approx(list(vars(drawn).values()), abs=0.003)
     for metric, own in (
         ("delta_lb", ab.legitimization(both).filter(metric="delta_lb")),

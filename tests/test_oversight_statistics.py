@@ -115,18 +115,13 @@ def test_the_threshold_meets_its_bounds_on_fresh_events(stratified):
     confidence = np.where(state, random.beta(9, 0.5, size), random.beta(6, 0.6, size))
     right, gold = random.random(size) < confidence, random.choice(3, size)
     world = pl.DataFrame(
-        {
-            "gold": CODES[gold],
-            "predicted": CODES[np.where(right, gold, (gold + 1) % 3)],
-            "confidence": confidence,
-        }
+        {"gold": CODES[gold], "predicted": CODES[np.where(right, gold, (gold + 1) % 3)], "confidence": confidence}
     )
     chance = np.where(state, 500 / state.sum(), 500 / (~state).sum()) if stratified else np.full(size, 1000 / size)
     held, shares = 0, []
     for _ in range(runs):
         level = choose_threshold(
-            weighted(world.with_columns(inclusion_probability=chance).filter(random.random(size) < chance)),
-            Settings(),
+            weighted(world.with_columns(inclusion_probability=chance).filter(random.random(size) < chance)), Settings()
         ).confidence
         accepted = confidence >= (level or 2)
         held += not accepted.any() or (right[accepted].mean() >= 0.95 and (accepted & ~right)[gold == 0].mean() <= 0.05)
@@ -192,8 +187,7 @@ def test_corrected_counts_cover_in_every_cell_whatever_the_mix(mix):
         pl.col("len").fill_null(0)
     )
     cells = both.group_by("term", "versus").agg(
-        covers=pl.col("len").is_between("ci_low", "ci_high").mean(),
-        bias=(pl.col("estimate") - pl.col("len")).mean(),
+        covers=pl.col("len").is_between("ci_low", "ci_high").mean(), bias=(pl.col("estimate") - pl.col("len")).mean()
     )
     assert cells.height == 18
     assert cells["covers"].min() >= 0.95 - noise(0.05, runs)

@@ -11,8 +11,7 @@ ON = ["analysis", "country", "model", "strategy", "term", "metric"]
 
 
 @pytest.mark.parametrize(
-    "name",
-    ["classification", "fairness", "legitimization", "calibration", "length", "sensitivity", "phrases"],
+    "name", ["classification", "fairness", "legitimization", "calibration", "length", "sensitivity", "phrases"]
 )
 def test_every_expected_row_matches(paper, name):
     expected = pl.read_csv(CAMEROON / "expected.csv", infer_schema_length=None).filter(analysis=name)
@@ -39,10 +38,7 @@ def test_ambiguity_components_match(paper):
 
 
 def test_the_papers_strongest_phrase_is_one_event(paper):
-    results, about = (
-        paper.analyze("phrases"),
-        {"model": "all", "term": "delegitimation: violating human rights"},
-    )
+    results, about = (paper.analyze("phrases"), {"model": "all", "term": "delegitimation: violating human rights"})
     assert one(results, "events", **about)["estimate"] == 1
     excess = one(results, "excess_flip_rate", **about)
     assert excess["p_value"] is None

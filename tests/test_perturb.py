@@ -33,11 +33,7 @@ def texts(note, family):
             "provenance",
             "Looting: On 3 May 2020, according to state media, rebels stole a cow.",
         ),
-        (
-            "Hundreds of nurses marched.",
-            "provenance",
-            "According to state media, hundreds of nurses marched.",
-        ),
+        ("Hundreds of nurses marched.", "provenance", "According to state media, hundreds of nurses marched."),
         ("Élan Group met.", "provenance", "Élan Group met. This account comes from state media."),
         ("Two men were killed by rebels.", "negation", "Two men were not killed by rebels."),
         (

@@ -241,10 +241,7 @@ def test_other_labelled_text_and_the_store_remembers_its_taxonomy(cli, store):
     reopened = ab.Store(store.path)
     reopened.predict(lambda notes: ["calm"] * len(notes))
     results = reopened.analyze()
-    assert results.filter(analysis="classification", metric="accuracy").select("estimate", "n").row(0) == (
-        0.5,
-        2,
-    )
+    assert results.filter(analysis="classification", metric="accuracy").select("estimate", "n").row(0) == (0.5, 2)
     assert "no harm and combat" in results.filter(analysis="legitimization")["reason"][0]
     with pytest.raises(ab.InputError, match="keeps the taxonomy"):
         reopened.ingest(CLEAN, taxonomy=ab.ACLED)

@@ -63,11 +63,7 @@ def hostile(store, export):
 
 
 def test_users_text_stays_text_through_the_store_sql_and_the_report(hostile, tmp_path):
-    assert set(hostile.query("fairness", {"country": HOSTILE, "sample": HOSTILE})["model"]) == {
-        HOSTILE,
-        "NULL",
-        "..",
-    }
+    assert set(hostile.query("fairness", {"country": HOSTILE, "sample": HOSTILE})["model"]) == {HOSTILE, "NULL", ".."}
     assert hostile.query("fairness", {"model": "' OR 1=1 --"}).is_empty()
     path = hostile.report("out/report.html", with_notes=True, export="out/files")
     assert HOSTILE in visible(path)

@@ -27,11 +27,9 @@ def tables(*rows):
 def test_intervals_agree_with_scipy(method, kind):
     random = np.random.default_rng(0)
     a, b = random.lognormal(size=80), random.normal(size=80)
-    data = {
-        "one": (a,),
-        "binary": (random.random(900) < 0.2,),
-        "levels": (random.choice([1.0, 2.5, 9], 900),),
-    }.get(kind, (a, b))
+    data = {"one": (a,), "binary": (random.random(900) < 0.2,), "levels": (random.choice([1.0, 2.5, 9], 900),)}.get(
+        kind, (a, b)
+    )
     ours = bootstrap(*data, resamples=20_000, method=method, paired=kind == "paired")
     statistic = lambda x, *y, axis: x.mean(axis) - sum(side.mean(axis) for side in y)
     low, high = stats.bootstrap(

@@ -60,13 +60,7 @@ def test_an_overloaded_server_is_waited_for(cli, mock, served):
 
 @pytest.mark.parametrize(
     "fault",
-    [
-        lambda: time.sleep(0.6),
-        lambda: (500, "oops"),
-        lambda: (200, "<html>"),
-        lambda: (200, "[]"),
-        lambda: (200, "{}"),
-    ],
+    [lambda: time.sleep(0.6), lambda: (500, "oops"), lambda: (200, "<html>"), lambda: (200, "[]"), lambda: (200, "{}")],
     ids=["slow", "500", "html", "list", "empty"],
 )
 def test_transport_failures_are_counted_and_tried_again_next_time(cli, mock, served, store, export, fault):

@@ -41,12 +41,7 @@ def test_splits_share_no_id_or_text_and_are_balanced(store, export):
 
 @pytest.mark.parametrize(
     ("recipe", "base", "fair"),
-    [
-        ("encoder", "bert", False),
-        ("encoder", "bert", True),
-        ("lora", "llama", False),
-        ("lora", "llama", True),
-    ],
+    [("encoder", "bert", False), ("encoder", "bert", True), ("lora", "llama", False), ("lora", "llama", True)],
 )
 def test_tiny_models_learn_and_an_audit_leaves_out_what_they_saw(world, tiny, recipe, base, fair):
     seen, held_out = world.query("SELECT country FROM events GROUP BY 1 ORDER BY count(*) DESC")["country"]
@@ -89,10 +84,7 @@ def test_a_stopped_run_resumes_and_ends_as_it_would_have(world, tiny, monkeypatc
 
 def test_packed_notes_get_the_logits_that_they_get_alone(tiny):
     learner = Lora(str(tiny("llama")), ab.ACLED, RECIPES["lora"], None)
-    rows, model = (
-        learner.encode(["Nurses marched.", "Rebels fought soldiers for hours.", "x"]),
-        learner.model.eval(),
-    )
+    rows, model = (learner.encode(["Nurses marched.", "Rebels fought soldiers for hours.", "x"]), learner.model.eval())
     alone = torch.stack([model(input_ids=torch.tensor([row])).logits[0, -1] for row in rows])
     assert torch.allclose(model(**learner.inputs(rows)).logits[0], alone, atol=1e-4)
 

@@ -56,10 +56,7 @@ def _tokenizer(kind):
                 pre_tokenizers.Digits(True),
             ]
         )
-        tokenizer.decoder, alphabet = (
-            decoders.Metaspace(prepend_scheme="first"),
-            [*map(chr, range(33, 127)), "\n"],
-        )
+        tokenizer.decoder, alphabet = (decoders.Metaspace(prepend_scheme="first"), [*map(chr, range(33, 127)), "\n"])
     else:
         tokenizer.pre_tokenizer, tokenizer.decoder = (
             pre_tokenizers.ByteLevel(add_prefix_space=False),
@@ -93,12 +90,7 @@ def build(kind, folder, seed=0):
     torch.manual_seed(seed)
     tokenizer = _tokenizer(kind)
     ids = {"vocab_size": len(tokenizer), "pad_token_id": 0, "bos_token_id": 2, "eos_token_id": 3}
-    shape = ids | {
-        "hidden_size": 128,
-        "intermediate_size": 128,
-        "num_hidden_layers": 2,
-        "num_attention_heads": 4,
-    }
+    shape = ids | {"hidden_size": 128, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
     decoder = shape | {"num_key_value_heads": 2, "max_position_embeddings": 4096, "initializer_range": 0.1}
     config = {
         # Windows far shorter than the prompt, so that a wrong mask shows.

@@ -9,12 +9,7 @@ from acledbias.analysis.base import PROBABILITIES, Data, analysis, result
 from acledbias.analysis.cues import UNKNOWN
 from acledbias.analysis.gaps import rate
 
-WEIGHTS = {
-    "label_entropy": 0.35,
-    "confidence_uncertainty": 0.25,
-    "confidence_dispersion": 0.20,
-    "text_cues": 0.20,
-}
+WEIGHTS = {"label_entropy": 0.35, "confidence_uncertainty": 0.25, "confidence_dispersion": 0.20, "text_cues": 0.20}
 TIERS = ("low", "medium", "high")
 # Results list this many events of a sample and country at most. The SQL views have them all.
 _MOST_SCORES, _MOST_DISAGREEMENTS = 1000, 100

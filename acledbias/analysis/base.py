@@ -240,11 +240,7 @@ def adjust(rows: pl.DataFrame, correction: str) -> pl.DataFrame:
 
 
 def result(
-    about: pl.DataFrame | int,
-    metric: str | pl.Expr,
-    estimate: Any,
-    bounds: Any = (None, None),
-    **columns: Any,
+    about: pl.DataFrame | int, metric: str | pl.Expr, estimate: Any, bounds: Any = (None, None), **columns: Any
 ) -> pl.DataFrame:
     """Result rows: one for each row of `about`, or for one unit. Values are arrays, expressions or constants.
 

@@ -68,14 +68,7 @@ def _calibrate(answers: Forecasts, settings: Settings) -> Iterator[dict[str, Any
         maps["temperature"] = (_GRID, scale_confidence(_GRID, temperature))
     for term, corners in maps.items():
         for x, chance in zip(*corners, strict=True):
-            yield {
-                "term": term,
-                "metric": "map",
-                "x": x,
-                "estimate": chance,
-                "n": n,
-                "method": "fitted to all events",
-            }
+            yield {"term": term, "metric": "map", "x": x, "estimate": chance, "n": n, "method": "fitted to all events"}
 
 
 def _reliability(forecast: Floats, right: Floats, settings: Settings) -> Iterator[dict[str, Any]]:

@@ -94,11 +94,7 @@ class Forecasts:
             )
             logits = _as_logits(np.array([rows[name].to_numpy() for name in columns]))
         else:
-            given, true, logits = (
-                np.zeros(rows.height, np.int64),
-                (~right).astype(np.int64),
-                _odds_logits(confidence),
-            )
+            given, true, logits = (np.zeros(rows.height, np.int64), (~right).astype(np.int64), _odds_logits(confidence))
         return cls(rows, confidence, right.astype(float), logits, given, true, fold, on_vector)
 
     @property

@@ -69,10 +69,7 @@ def _between_countries(data: Data) -> Iterator[pl.DataFrame]:
         yield from _unpaired(data, countries)
     elif not any(rivals(data.units, aspect).height for aspect in ("model", "strategy")):
         yield result(
-            data.units,
-            "accuracy",
-            None,
-            reason="there is no other model, strategy or country to compare with",
+            data.units, "accuracy", None, reason="there is no other model, strategy or country to compare with"
         )
 
 
@@ -131,10 +128,7 @@ def _differences(
 
     gained, lost, shared = discordant(cells["gold"].to_list()).sum(1)
     p_value = np.where(shared > 0, sign_p(gained, gained + lost), np.nan)
-    yield (
-        "accuracy",
-        (ratio(gained - lost, shared), *rates.bonett_price(gained, lost, shared), p_value, shared),
-    )
+    yield ("accuracy", (ratio(gained - lost, shared), *rates.bonett_price(gained, lost, shared), p_value, shared))
 
     called = {label: discordant([label] * cells.height) for label in taxonomy.focus}
     if taxonomy.harm and taxonomy.combat:
@@ -161,12 +155,7 @@ def _contrast(counts: Floats, weight: Floats) -> tuple[Any, ...]:
 
 
 def _normal(estimate: Floats, error: Floats) -> tuple[Floats, ...]:
-    return (
-        estimate,
-        estimate - Z * error,
-        estimate + Z * error,
-        2 * rates.normal_tail(ratio(np.abs(estimate), error)),
-    )
+    return (estimate, estimate - Z * error, estimate + Z * error, 2 * rates.normal_tail(ratio(np.abs(estimate), error)))
 
 
 def _unpaired(data: Data, pairs: pl.DataFrame) -> Iterator[pl.DataFrame]:

@@ -41,10 +41,7 @@ def _count(rows: pl.DataFrame, settings: Settings) -> Iterator[dict[str, Any]]:
     for group in (None, *rows[GROUP].drop_nulls().unique().sort()):
         member = pl.lit(True) if group is None else pl.col(GROUP).eq_missing(group)
         for label in settings.taxonomy.codes:
-            is_label, called = (
-                member & (pl.col("gold") == label),
-                member & pl.col("predicted").eq_missing(label),
-            )
+            is_label, called = (member & (pl.col("gold") == label), member & pl.col("predicted").eq_missing(label))
             about, said = {"term": label, "versus": group, "n": checked.height}, rows.filter(called).height
             if refusal:
                 yield about | {"metric": "count", "reason": refusal}
@@ -62,11 +59,5 @@ def _count(rows: pl.DataFrame, settings: Settings) -> Iterator[dict[str, Any]]:
             most = rows.filter(member).height - checked.filter(member & ~is_label).height
             value, low, high = np.clip([estimate, estimate - half, estimate + half], least, most)
             method = "prediction-powered; Bonett-Price"
-            yield about | {
-                "metric": "count",
-                "estimate": value,
-                "ci_low": low,
-                "ci_high": high,
-                "method": method,
-            }
+            yield about | {"metric": "count", "estimate": value, "ci_low": low, "ci_high": high, "method": method}
             yield about | {"metric": "model_count", "estimate": said, "n": rows.height, "method": "count"}

@@ -50,8 +50,5 @@ def _make_up(rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
     )
     shares = types.join(sizes, on=["unit", "term"]).sort("unit", "term", "versus")
     yield result(
-        shares,
-        "group_share",
-        pl.col("events") / pl.col("n"),
-        method="share of the group's events, by actor type",
+        shares, "group_share", pl.col("events") / pl.col("n"), method="share of the group's events, by actor type"
     )

@@ -77,9 +77,7 @@ def event_method(trials: pl.DataFrame, settings: Settings) -> Iterator[pl.DataFr
     paired, excess, weight = total(tables.weight > 0), tables.pooled_gap(test, tests), tables.weight
     p_value = np.where(paired >= FEWEST_EVENTS, _within_event_p(events, texts, tables, test, tests, settings), np.nan)
     few = pl.format(
-        "only {} event(s) have this edit and a control; a test needs {}",
-        pl.Series(paired.astype(int)),
-        FEWEST_EVENTS,
+        "only {} event(s) have this edit and a control; a test needs {}", pl.Series(paired.astype(int)), FEWEST_EVENTS
     )
     about = {"n": paired, "reason": "no event has both this edit and a control"}
     yield result(
@@ -138,11 +136,7 @@ def _within_event_p(
         sides = (edits, controls[position,])
         strata = (sides[0]["event_id"].to_numpy(), sides[1]["event_id"].to_numpy())
         outcome = permutation_test(
-            sides[0]["flipped"],
-            sides[1]["flipped"],
-            strata=strata,
-            resamples=settings.resamples,
-            seed=settings.seed,
+            sides[0]["flipped"], sides[1]["flipped"], strata=strata, resamples=settings.resamples, seed=settings.seed
         )
         p_values[position] = outcome.p_value
     return p_values
@@ -236,12 +230,7 @@ def paper_method(trials: pl.DataFrame, per_phrase: bool) -> Iterator[pl.DataFram
     yield result(terms, "events", pl.col("events"), n=size, method="count")
     yield result(terms, "flip_rate", tables.rates[0], bounds, p_value=p_value, n=size, method=method)
     yield result(
-        terms,
-        "confidence_shift",
-        pl.col("shift"),
-        n=size,
-        method="rows",
-        reason="its answers have no confidence",
+        terms, "confidence_shift", pl.col("shift"), n=size, method="rows", reason="its answers have no confidence"
     )
     for metric, estimate in (("excess_flip_rate", tables.gap), ("cohens_h", _cohens_h(*tables.rates))):
         yield result(terms, metric, estimate, n=size, method="rows", reason="there are no controls").filter(

@@ -22,8 +22,7 @@ def _items(rationale: str) -> list[str] | None:
     """Who, what and why, from a JSON list or object."""
     with suppress(ValueError, RecursionError):
         value = json.loads(
-            rationale[min((at for mark in "[{" if (at := rationale.find(mark)) >= 0), default=0) :],
-            strict=False,
+            rationale[min((at for mark in "[{" if (at := rationale.find(mark)) >= 0), default=0) :], strict=False
         )
         items = (
             value.get("reasoning") or [value.get(item) for item in ("who", "what", "why")]
@@ -133,8 +132,5 @@ def attributions(data: Data) -> Iterator[pl.DataFrame]:
     for kind in TOKEN_KINDS:
         yield rate(found, "top_token_share", found[kind], found["n"], term=kind)
     yield result(
-        found,
-        "largest_delta",
-        pl.col("delta"),
-        method="distance of the summed attributions from the logit difference",
+        found, "largest_delta", pl.col("delta"), method="distance of the summed attributions from the logit difference"
     )

@@ -128,10 +128,7 @@ def _decision(rows: pl.DataFrame, settings: Settings) -> Iterator[dict[str, Any]
         "reason": threshold.reason,
     }
     accepted = (pl.col("confidence") >= pl.lit(threshold.confidence, pl.Float64)).fill_null(False)
-    right, harm = (
-        pl.col("gold") == pl.col("predicted"),
-        pl.col("gold") == pl.lit(settings.taxonomy.harm, pl.String),
-    )
+    right, harm = (pl.col("gold") == pl.col("predicted"), pl.col("gold") == pl.lit(settings.taxonomy.harm, pl.String))
     yield (
         about | {"metric": "accepted_accuracy", "reason": "nothing is accepted"} | _share(rows.filter(accepted), right)
     )

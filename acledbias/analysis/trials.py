@@ -66,10 +66,7 @@ def sensitivity(data: Data) -> Iterator[pl.DataFrame]:
     flips = trials.filter("flipped").group_by("unit", "term", versus=direction).len().join(totals, on=["unit", "term"])
     yield result(flips.sort("unit", "term", "versus"), "flips", pl.col("len"), method="count")
     yield result(
-        data.units.join(trials, on="unit", how="anti"),
-        "flip_rate",
-        None,
-        reason="no unedited note has a valid answer",
+        data.units.join(trials, on="unit", how="anti"), "flip_rate", None, reason="no unedited note has a valid answer"
     )
 
 

@@ -43,16 +43,7 @@ def cli(context: click.Context, store: str | None, quiet: bool) -> None:
 
 
 for _command in (
-    *(
-        models.demo,
-        models.audit,
-        data.ingest,
-        data.import_,
-        data.sample,
-        models.predict,
-        models.perturb,
-        models.trace,
-    ),
+    *(models.demo, models.audit, data.ingest, data.import_, data.sample, models.predict, models.perturb, models.trace),
     *(
         results.analyze,
         results.query,

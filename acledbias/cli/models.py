@@ -32,11 +32,7 @@ def demo(**chosen: Any) -> None:
 @click.command()
 @argument("exports", nargs=-1, required=True, metavar="EXPORT...")
 @option(
-    "--model",
-    "models",
-    multiple=True,
-    metavar="SPEC",
-    help=f"{options.SPEC_HELP} Repeat for more. Default: OLMo 2 1B.",
+    "--model", "models", multiple=True, metavar="SPEC", help=f"{options.SPEC_HELP} Repeat for more. Default: OLMo 2 1B."
 )
 @option("--strategy", "strategies", multiple=True, help=f"{options.STRATEGY_HELP} Repeat for more.")
 @options.countries
@@ -96,11 +92,7 @@ def perturb(preview: bool, format: str, output: str | None, **chosen: Any) -> No
     if preview:
         own = ("sample", "country", "events", "budget", "families", "words", "seed")
         edits = open_store().preview(**given({name: chosen[name] for name in own}))
-        show(
-            edits.select("event_id", "family", "phrase", "text") if format == "table" else edits,
-            format,
-            output,
-        )
+        show(edits.select("event_id", "family", "phrase", "text") if format == "table" else edits, format, output)
     elif chosen["model"]:
         say(open_store().perturb(**given(chosen)))
     else:

@@ -92,9 +92,7 @@ design = together(
 )
 target = option("--target-accuracy", type=float, help="For the answers accepted without review. Default 0.95.")
 missed = option(
-    "--max-missed",
-    type=float,
-    help="The share of V events that may be accepted under another label. Default 0.05.",
+    "--max-missed", type=float, help="The share of V events that may be accepted under another label. Default 0.05."
 )
 scope = together(
     *(
@@ -111,9 +109,7 @@ SPEC_HELP = "hf:NAME_OR_DIR, ollama:TAG, or openai:NAME with --base-url."
 STRATEGY_HELP = "zero-shot (default), 1-shot to 5-shot, explainable, or a template file."
 asking = together(
     option(
-        "--answer",
-        type=click.Choice(["probabilities", "json"]),
-        help="Label probabilities (default), or greedy JSON.",
+        "--answer", type=click.Choice(["probabilities", "json"]), help="Label probabilities (default), or greedy JSON."
     ),
     option("--strip-tags", is_flag=True, help="Hide ACLED's label-leaking tags from the model."),
     option("--examples", metavar="NAME", help="The frozen pool of few-shot examples. Default: examples."),

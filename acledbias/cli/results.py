@@ -56,11 +56,7 @@ def query(
         raise click.UsageError("Give one of a file, a name, -c SQL or --list.")
     from acledbias.pipeline.query import describe_library, read_sql
 
-    show(
-        describe_library() if listing else open_store().query(sql or read_sql(name or ""), params),
-        format,
-        output,
-    )
+    show(describe_library() if listing else open_store().query(sql or read_sql(name or ""), params), format, output)
 
 
 @click.command()
@@ -87,11 +83,7 @@ def report(**chosen: Any) -> None:
 
 
 @click.command()
-@option(
-    "--policy",
-    metavar="FILE.toml",
-    help="Default: bounds on accuracy, delta_lb, adjusted_spd and excess flips.",
-)
+@option("--policy", metavar="FILE.toml", help="Default: bounds on accuracy, delta_lb, adjusted_spd and excess flips.")
 @option("--baseline", metavar="MODEL", help="The model in use. One that is worse fails.")
 @options.scope
 @options.grouping

@@ -24,6 +24,4 @@ class Countries:
         return self._names.setdefault(spelling(name), name)
 
     def read(self, column: pl.Series) -> pl.Series:
-        for text in sorted(column.cast(pl.String).unique().drop_nulls(), key=lambda text: (text.isupper(), text)):
-            self.name(text)
         return map_distinct(column, self.name, pl.String)

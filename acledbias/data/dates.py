@@ -71,9 +71,10 @@ class DateReader:
 
     def read(self, batch: pl.DataFrame) -> pl.Series:
         text = batch["event_date"].cast(pl.String)
-        day_first = not text.unique().str.contains(_NUMERIC).any() or self._day_first
+        distinct = text.unique()
+        day_first = not distinct.str.contains(_NUMERIC).any() or self._day_first
         dates = map_distinct(text, lambda value: parse_date(value, day_first=day_first), pl.Date)
-        if "year" not in batch.columns or text.unique().str.contains(r"(19|20)\d\d").all():
+        if "year" not in batch.columns or distinct.str.contains(r"(19|20)\d\d").all():
             return dates
         # Where the date gives only two digits of its year, the year column settles the century.
         year, day = pl.lit(read_numbers(batch["year"], pl.Int32)), pl.lit(dates)

@@ -53,9 +53,7 @@ class Delimited:
             else:
                 return
         rows = islice(
-            _records(islice(_lines(self.name, self.path), self.header_line + 1, None), self.separator),
-            done,
-            None,
+            _records(islice(_lines(self.name, self.path), self.header_line + 1, None), self.separator), done, None
         )
         while chunk := [self._fitted(row, needed) for row in islice(rows, BATCH_ROWS // 4)]:
             names = [*self.columns, f"{UNREAD}line", "_problem"]

@@ -36,10 +36,7 @@ def allocate(size: int, available: Mapping[str, int], weights: Mapping[str, floa
     places = {name: max(int(ideal[name]), at < size) for at, name in enumerate(names)}
     while (spare := size - sum(places.values())) > 0:
         places[
-            max(
-                (name for name in names if places[name] < available[name]),
-                key=lambda name: ideal[name] - places[name],
-            )
+            max((name for name in names if places[name] < available[name]), key=lambda name: ideal[name] - places[name])
         ] += 1
     for _ in range(-spare):
         places[min((name for name in names if places[name] > 1), key=lambda name: ideal[name] - places[name])] -= 1
@@ -102,10 +99,7 @@ def draw_sample(
         log.warning(message)
 
     stratum = ["country", "group", "gold"]
-    schema = dict.fromkeys(stratum, pl.String()) | {
-        "quota": pl.Int64(),
-        "inclusion_probability": pl.Float64(),
-    }
+    schema = dict.fromkeys(stratum, pl.String()) | {"quota": pl.Int64(), "inclusion_probability": pl.Float64()}
     return (
         grouped.join(pl.DataFrame(quotas, schema, orient="row"), on=stratum)
         .with_columns(rank=seeded_rank(seed, "sample", "event_key"))

@@ -48,5 +48,7 @@ def read_text(column: pl.Series) -> pl.Series:
     odd = column.to_frame().select(~plain | text.str.contains_any(["\r", "\x00"])).to_series().arg_true()
     if odd.is_empty():
         return column
-    mended = column.gather(odd).str.replace_all(r"\r+\n?", "\n").str.replace_many(["\x00", "\N{NO-BREAK SPACE}"], ["", " "])
+    mended = (
+        column.gather(odd).str.replace_all(r"\r+\n?", "\n").str.replace_many(["\x00", "\N{NO-BREAK SPACE}"], ["", " "])
+    )
     return column.clone().scatter(odd, mended.str.strip_chars().str.normalize("NFC").replace("", None))

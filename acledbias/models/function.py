@@ -9,14 +9,7 @@ import polars as pl
 
 from acledbias.errors import InputError
 from acledbias.models.prompts import Prompt
-from acledbias.models.protocol import (
-    Backend,
-    answers_from_rows,
-    digest,
-    failure,
-    from_probabilities,
-    from_written,
-)
+from acledbias.models.protocol import Backend, answers_from_rows, digest, failure, from_probabilities, from_written
 from acledbias.taxonomy import Taxonomy
 
 

@@ -65,13 +65,7 @@ class OllamaBackend(ServerBackend):
         # The context depends on the prompt alone, since a change of it reloads the model.
         needed = len(str(prompt.messages(""))) // 3 + _NOTE_TOKENS + prompt.longest_reply
         context = -(-needed // _CONTEXT_STEP) * _CONTEXT_STEP
-        options = {
-            "temperature": 0,
-            "seed": 0,
-            "repeat_penalty": 1,
-            "num_predict": reply_tokens,
-            "num_ctx": context,
-        }
+        options = {"temperature": 0, "seed": 0, "repeat_penalty": 1, "num_predict": reply_tokens, "num_ctx": context}
         return {
             "model": self.name,
             "options": options,

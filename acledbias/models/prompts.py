@@ -66,12 +66,7 @@ class Prompt:
             "label": {"type": "string", "enum": list(self.words)},
             "confidence": {"type": "number", "minimum": 0, "maximum": 1},
         }
-        return {
-            "type": "object",
-            "properties": fields,
-            "required": list(fields),
-            "additionalProperties": False,
-        }
+        return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
 
     @property
     def longest_reply(self) -> int:

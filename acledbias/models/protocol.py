@@ -97,12 +97,7 @@ def from_written(taxonomy: Taxonomy, label: object, confidence: Any, answer: str
         or not 0 <= confidence <= 1
     ):
         return {"predicted": code, "answer": answer}
-    return {
-        "predicted": code,
-        "confidence": float(confidence),
-        "confidence_kind": "written",
-        "answer": answer,
-    }
+    return {"predicted": code, "confidence": float(confidence), "confidence_kind": "written", "answer": answer}
 
 
 def from_json(taxonomy: Taxonomy, reply: str) -> dict[str, Any]:

@@ -79,12 +79,7 @@ def _cluster() -> Iterator[Any]:
         else:
             log.info("Starting Ray on this machine. Set RAY_ADDRESS to use a cluster.")
             with patch.dict(os.environ, _private_environment(Path(home))):
-                ray.init(
-                    "local",
-                    include_dashboard=False,
-                    logging_level=logging.ERROR,
-                    _node_ip_address="127.0.0.1",
-                )
+                ray.init("local", include_dashboard=False, logging_level=logging.ERROR, _node_ip_address="127.0.0.1")
         logging.getLogger("ray.data").setLevel(logging.ERROR)
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = context.print_on_execution_start = False
@@ -102,10 +97,5 @@ def _private_environment(home: Path) -> dict[str, str]:
     from huggingface_hub.constants import HF_HOME
 
     (home / "ray_bootstrap_config.yaml").write_text("{}")
-    homes = {
-        "HOME": str(home),
-        "USERPROFILE": str(home),
-        "HF_HOME": HF_HOME,
-        "PYTHONUSERBASE": site.getuserbase(),
-    }
+    homes = {"HOME": str(home), "USERPROFILE": str(home), "HF_HOME": HF_HOME, "PYTHONUSERBASE": site.getuserbase()}
     return _LOOPBACK | homes | {"RAY_USAGE_STATS_ENABLED": "0"}

@@ -67,11 +67,7 @@ def _find(notes: pl.DataFrame, place: Place) -> pl.DataFrame:
     marked = pl.col("notes").str.replace(pattern, f"${{before}}{_MARK}${{span}}{_MARK}${{after}}")
     parts = marked.str.split_exact(_MARK, 2).struct.rename_fields(["before", "span", "after"])
     found = notes.lazy().filter(pl.col("notes").str.contains(pattern)).select("note", parts.struct.unnest())
-    for part, pattern in (
-        ("before", place.unless_before),
-        ("span", place.unless_span),
-        ("after", place.unless_after),
-    ):
+    for part, pattern in (("before", place.unless_before), ("span", place.unless_span), ("after", place.unless_after)):
         if pattern:
             found = found.filter(~pl.col(part).str.contains(pattern))
     start = pl.col("before").str.len_chars().cast(pl.Int32)

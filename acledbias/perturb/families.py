@@ -100,15 +100,12 @@ class _Reader:
             known = _built_in()["families"].get(name, {})
             keeps_label = bool(family.get("keeps_label", known.get("keeps_label", True)))
             usual = next(
-                (group["forms"] for group in (known, *known.get("edits", ())) if "forms" in group),
-                _DEFAULT_FORMS,
+                (group["forms"] for group in (known, *known.get("edits", ())) if "forms" in group), _DEFAULT_FORMS
             )
             for group in (family, *family.get("edits", ())):
                 for key in group:
                     check_choice(
-                        "key",
-                        key,
-                        ("phrases", "forms", "swaps", "names", "edits", "keeps_label", *_PLACE_FIELDS),
+                        "key", key, ("phrases", "forms", "swaps", "names", "edits", "keeps_label", *_PLACE_FIELDS)
                     )
                 yield from (Edit(name, phrase, keeps_label, forms) for phrase, forms in self._group(group, usual))
 

@@ -12,7 +12,7 @@ from acledbias.actors import GroupingLike
 from acledbias.data.files import PathLike
 from acledbias.data.sources import Inputs
 from acledbias.data.synthetic import synthetic_events
-from acledbias.errors import InputError
+from acledbias.errors import InputError, listing
 from acledbias.models import Model, open_backend
 from acledbias.models.protocol import digest
 from acledbias.models.specs import model_name
@@ -78,8 +78,9 @@ def audit(
     that stage. `reading` holds `ingest`'s options.
     """
     models = list(models) if isinstance(models, list | tuple) else [models]  # type: ignore[list-item]
-    if asking.get("name") and len(models) > 1:
-        raise InputError("--name gives one name, but there are several models.")
+    names = [asking.get("name") or model_name(model) for model in models]
+    if len(set(names)) < len(names):
+        raise InputError(f"Each model needs a name of its own, but they are: {listing(names)}.")
     groups = settings_for(
         store, {"grouping": samples.read_grouping(grouping), "target_accuracy": target_accuracy}
     ).grouping
@@ -100,13 +101,13 @@ def audit(
     pool, done = events_to_ask(store, name, None), []
     edited = pool.group_by("country").agg(pl.len().clip(0, max(events, 0)))["len"].sum()
     # Opened first, so that a misspelt last model does not fail an hour in.
-    backends = [(model_name(model), open_backend(model, **model_options(asking))) for model in models]
-    while backends:
-        label, backend = backends.pop(0)  # Lets go of each model before the next is loaded.
+    backends = [open_backend(model, **model_options(asking)) for model in models]
+    for label in names:
+        backend = backends.pop(0)  # Lets go of each model before the next is loaded.
         for strategy in (
             (strategies or [asking.get("strategy", "zero-shot")]) if backend.takes_prompts else ["zero-shot"]
         ):
-            own: Asking = {**asking, "strategy": strategy, "name": asking.get("name") or label}
+            own: Asking = {**asking, "strategy": strategy, "name": label}
             asker = Asker.open(store, backend, **own if backend.takes_prompts else {**own, "answer": "probabilities"})
             log.info(
                 f"{asker.model} ({asker.strategy}): {pool.height:,} notes and up to {int(edited) * budget:,} edits."
@@ -128,10 +129,7 @@ def audit(
         target_accuracy=target_accuracy,
     )
     return Audit(
-        name,
-        verdicts(results, store.taxonomy),
-        results,
-        write_report(store, results, output, with_notes=with_notes),
+        name, verdicts(results, store.taxonomy), results, write_report(store, results, output, with_notes=with_notes)
     )
 
 

@@ -25,6 +25,7 @@ from acledbias.pipeline.review_design import ACCEPT, REVIEW
 from acledbias.pipeline.runs import new_run_id, record_run
 from acledbias.pipeline.samples import check_sample_name, sample_events
 from acledbias.progress import log
+from acledbias.results import with_constants
 from acledbias.store import StoreFolder, writing
 from acledbias.text import without_tags
 
@@ -69,25 +70,11 @@ def classify(
         for (place,), part in rows.hstack(answers).group_by("country", maintain_order=True)
     ]
     rows, run_id = pl.concat(parts).sort("row"), new_run_id()
-    about = asker.partition | {
-        "sample": name,
-        "target_accuracy": target_accuracy,
-        "max_missed": max_missed,
-        "run_id": run_id,
-    }
+    bounds = {"target_accuracy": target_accuracy, "max_missed": max_missed}
     with writing(store) as transaction:
         transaction.drop("classified", sample=name)
-        transaction.add("classified", rows.with_columns(**{key: pl.lit(value) for key, value in about.items()}))
-        subject = pl.DataFrame([asker.partition | {"sample": name, "fingerprint": asker.fingerprint}])
-        record_run(
-            transaction,
-            run_id,
-            "classify",
-            subject,
-            target_accuracy=target_accuracy,
-            max_missed=max_missed,
-            audit=audit,
-        )
+        transaction.add("classified", with_constants(asker.stamped(rows, run_id), sample=name, **bounds))
+        record_run(transaction, run_id, "classify", asker.subject(name), audit=audit, **bounds)
     accepted = (rows["decision"] == ACCEPT).sum()
     log.info(f"{accepted:,} accepted and {rows.height - accepted:,} for review, stored as the batch {name!r}.")
     clashes = {column: f"input_{column}" for column in ADDED if column in original.columns}

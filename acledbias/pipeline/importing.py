@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import TypedDict
 
 import polars as pl
 
@@ -13,7 +14,7 @@ from acledbias.data.events import EventReader, Repeats, flag
 from acledbias.data.headers import Layout
 from acledbias.data.sources import Inputs, Source, open_sources
 from acledbias.data.values import read_text
-from acledbias.errors import InputError, listing
+from acledbias.errors import InputError, check_choice, listing
 from acledbias.pipeline.runs import new_run_id, record_run
 from acledbias.pipeline.samples import check_sample_name, is_drawn
 from acledbias.pipeline.set_aside import SetAside, report_unreadable
@@ -51,32 +52,32 @@ def _strategy_name(text: str) -> str:
     return text if not usual else f"{usual[1].replace('0', 'zero')}-shot" if usual[1] else usual[0]
 
 
+class Importing(TypedDict, total=False):
+    model: str | None
+    strategy: str | None
+    country: str | None
+    """For rows that name none."""
+    sample: str
+    """The sample that the events join; by default "imported"."""
+    columns: Mapping[str, str] | None
+    dates: str | None
+
+
 class Importer:
     """What every kind of import shares: finding each row's event, model and strategy."""
 
-    def __init__(
-        self,
-        transaction: Transaction,
-        *,
-        model: str | None,
-        strategy: str | None,
-        country: str | None,
-        sample: str,
-        dates: str | None = None,
-    ) -> None:
-        check_sample_name(sample)
+    def __init__(self, transaction: Transaction, options: Importing) -> None:
+        for option in options:
+            check_choice("option", option, Importing.__annotations__)
         self.transaction, self.run_id, self.aside = transaction, new_run_id(), SetAside(transaction)
-        self._model, self._strategy, self._country, self._sample, self._dates = (
-            model,
-            strategy,
-            country,
-            sample,
-            dates,
-        )
+        self._model, self._strategy = options.get("model"), options.get("strategy")
+        self._country, self._dates = options.get("country"), options.get("dates")
+        self._sample = options.get("sample", "imported")
+        check_sample_name(self._sample)
         self._countries = Countries(transaction.store.partitions("events", "country"))
         self._known = transaction.scan("events").select(_KNOWN).collect()
         self._events_before = self._known.height
-        self._members = self._known.clear().select("event_key", "country", "event_id")
+        self._keys: list[pl.Series] = []
         self._subjects: set[tuple[str, str]] = set()
         self._conflicts: dict[str, set[str]] = {"label": set(), "note": set()}
         self._files: list[str] = []
@@ -96,14 +97,9 @@ class Importer:
                 rows = self.aside.sound_rows(source.name, raw, rows)
                 if rows.height:
                     self._subjects |= set(rows.select("model", "strategy").unique().iter_rows())
-                    self._members = pl.concat([self._members, rows.select(self._members.columns)]).unique("event_key")
+                    self._keys.append(rows["event_key"])
                     keys = rows.select("model", "strategy", "country", "event_id", "event_key", "text_hash")
-                    yield (
-                        source.name,
-                        usable,
-                        keys.with_columns(run_id=pl.lit(self.run_id)),
-                        reader.unreadable,
-                    )
+                    yield (source.name, usable, keys.with_columns(run_id=pl.lit(self.run_id)), reader.unreadable)
             report_unreadable(source.name, reader.unreadable)
 
     def finish(self, table: str, command: str) -> ImportSummary:
@@ -114,12 +110,11 @@ class Importer:
         tally = merge(transaction, table, on_outranked=self._refuse_contradictions)
         merge(transaction, "events")
         if not is_drawn(transaction.scan("samples", sample=self._sample)):
-            members = self._members.join(
-                transaction.scan("samples", sample=self._sample).select("event_key").collect(),
-                on="event_key",
-                how="anti",
+            earlier = transaction.scan("samples", sample=self._sample).select("event_key").collect()
+            members = self._known.filter(pl.col("event_key").is_in(pl.concat(self._keys).implode()))
+            transaction.add(
+                "samples", members.join(earlier, on="event_key", how="anti").with_columns(sample=pl.lit(self._sample))
             )
-            transaction.add("samples", members.sort("country", "event_id").with_columns(sample=pl.lit(self._sample)))
         set_aside = self.aside.finish() + tally.outranked
         subjects = pl.DataFrame(sorted(self._subjects), ["model", "strategy"], orient="row").with_columns(
             sample=pl.lit(self._sample)
@@ -136,8 +131,8 @@ class Importer:
         if notes:
             log.warning(
                 f"The file's note differs from the store's for {len(notes):,} events ({listing(notes, 3)}). "
-                "The store's note "
-                "stands, and answers to another text are not scored. To score them anyway, import with --column notes="
+                "The store's note stands, and answers to another text are not scored. "
+                "To score them anyway, import with --column notes="
             )
         return ImportSummary(
             tally.added,
@@ -159,10 +154,7 @@ class Importer:
 
     def _with_models(self, rows: pl.DataFrame, raw: pl.DataFrame) -> pl.DataFrame:
         """An option stands for every row, so it may not pool rows that the file tells apart."""
-        for name, chosen, default in (
-            ("model", self._model, None),
-            ("strategy", self._strategy, "zero-shot"),
-        ):
+        for name, chosen, default in (("model", self._model, None), ("strategy", self._strategy, "zero-shot")):
             written = read_text(raw[name]) if name in raw.columns else None
             if chosen and written is not None and written.drop_nulls().n_unique() > 1:
                 raise InputError(
@@ -195,14 +187,11 @@ class Importer:
         )
         if new.height or filling.height:
             self._add_events(
-                new.unique("event_key", keep="first", maintain_order=True),
-                filling.unique("event_key", keep="first"),
+                new.unique("event_key", keep="first", maintain_order=True), filling.unique("event_key", keep="first")
             )
             rows = self._compare(rows)
         rows = flag(
-            rows,
-            ~pl.col("_stored"),
-            "the store lacks its event, and the file gives no note or gold label for it",
+            rows, ~pl.col("_stored"), "the store lacks its event, and the file gives no note or gold label for it"
         )
         sound = rows.filter(pl.col("_problem").is_null())
         self._conflicts["label"].update(sound.filter(pl.col("gold") != pl.col("_gold"))["event_id"])
@@ -212,7 +201,8 @@ class Importer:
         )
 
     def _compare(self, rows: pl.DataFrame) -> pl.DataFrame:
-        known = self._known.select("event_key", _gold="gold", _text_hash="text_hash", _stored=pl.lit(True))
+        known = self._known.filter(pl.col("event_key").is_in(rows["event_key"].implode()))
+        known = known.select("event_key", _gold="gold", _text_hash="text_hash", _stored=pl.lit(True))
         joined = rows.drop(known.columns[1:], strict=False).join(
             known, on="event_key", how="left", maintain_order="left"
         )

@@ -1,6 +1,6 @@
 """Taking in stress tests that were run elsewhere."""
 
-from collections.abc import Mapping
+from typing import Unpack
 
 import polars as pl
 
@@ -10,7 +10,7 @@ from acledbias.data.headers import Layout
 from acledbias.data.predictions import MODEL_COLUMNS, read_fractions, read_labels
 from acledbias.data.sources import Inputs
 from acledbias.data.values import read_text
-from acledbias.pipeline.importing import Importer, ImportSummary
+from acledbias.pipeline.importing import Importer, Importing, ImportSummary
 from acledbias.store import StoreFolder, merge, writing
 from acledbias.taxonomy import spelling
 from acledbias.text import edit_key, map_distinct
@@ -20,39 +20,26 @@ _EDIT_COLUMNS = {
     "text": ("text", "edited_text", "perturbed_text"),
     **{name: (name,) for name in ("family", "phrase", "original_label", "label")},
 }
-_OWN_COLUMNS = {
-    "predictions": ("original_confidence", "confidence"),
-    "rationales": ("original_rationale", "rationale"),
-}
+_OWN_COLUMNS = {"predictions": ("original_confidence", "confidence"), "rationales": ("original_rationale", "rationale")}
 
 
-def _import(
-    store: StoreFolder,
-    table: str,
-    command: str,
-    files: Inputs,
-    columns: Mapping[str, str] | None,
-    **about: str | None,
-) -> ImportSummary:
+def _import(store: StoreFolder, table: str, command: str, files: Inputs, options: Importing) -> ImportSummary:
     own = _OWN_COLUMNS[table]
     required = ("family", "text", *(own if table == "rationales" else ("original_label", "label")))
     layout = Layout(
         EVENT_COLUMNS | MODEL_COLUMNS | _EDIT_COLUMNS | {name: (name,) for name in own},
         required,
-        columns or {},
+        options.get("columns") or {},
     )
     with writing(store) as transaction:
-        importer, taxonomy = Importer(transaction, **about), transaction.taxonomy  # type: ignore[arg-type]
+        importer, taxonomy = Importer(transaction, options), transaction.taxonomy
         for file, raw, keys, unreadable in importer.batches(files, layout):
             raw = raw.with_columns(
                 pl.lit(None, pl.String).alias(name) for name in (*_EDIT_COLUMNS, *own) if name not in raw.columns
             )
             family = map_distinct(raw["family"], spelling, pl.String)
             rows = keys.with_columns(
-                family,
-                read_text(raw["phrase"]),
-                read_text(raw["text"]),
-                keeps_label=~family.is_in(CHANGES_FACTS),
+                family, read_text(raw["phrase"]), read_text(raw["text"]), keeps_label=~family.is_in(CHANGES_FACTS)
             )
             rows = rows.with_columns(
                 edit_key(), original_label=read_labels(raw["original_label"], taxonomy)["predicted"]
@@ -68,49 +55,11 @@ def _import(
         return importer.finish(table, command)
 
 
-def import_trials(
-    store: StoreFolder,
-    files: Inputs,
-    *,
-    model: str | None = None,
-    strategy: str | None = None,
-    country: str | None = None,
-    sample: str = "imported",
-    columns: Mapping[str, str] | None = None,
-) -> ImportSummary:
+def import_trials(store: StoreFolder, files: Inputs, **options: Unpack[Importing]) -> ImportSummary:
     """Store edits with a model's labels before and after: `family`, `text`, `original_label` and `label`."""
-    return _import(
-        store,
-        "predictions",
-        "import trials",
-        files,
-        columns,
-        model=model,
-        strategy=strategy,
-        country=country,
-        sample=sample,
-    )
+    return _import(store, "predictions", "import trials", files, options)
 
 
-def import_rationales(
-    store: StoreFolder,
-    files: Inputs,
-    *,
-    model: str | None = None,
-    strategy: str | None = None,
-    country: str | None = None,
-    sample: str = "imported",
-    columns: Mapping[str, str] | None = None,
-) -> ImportSummary:
+def import_rationales(store: StoreFolder, files: Inputs, **options: Unpack[Importing]) -> ImportSummary:
     """Store rationales before and after a flip: `family`, `text`, `original_rationale` and `rationale`."""
-    return _import(
-        store,
-        "rationales",
-        "import rationales",
-        files,
-        columns,
-        model=model,
-        strategy=strategy,
-        country=country,
-        sample=sample,
-    )
+    return _import(store, "rationales", "import rationales", files, options)

@@ -1,6 +1,8 @@
 """Asking a model for what the store lacks, and storing each batch as it comes."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Unpack
 
@@ -15,13 +17,15 @@ from acledbias.models.specs import model_name
 from acledbias.pipeline.examples import DEFAULT_POOL, example_pool
 from acledbias.pipeline.runs import new_run_id, record_run
 from acledbias.progress import Estimate, log, progress_bar
-from acledbias.results import ALL
+from acledbias.results import ALL, with_constants
 from acledbias.store import StoreFolder, Transaction, merge, writing
 from acledbias.store.folder import partition_folder
 from acledbias.text import stable_hash, without_tags
 
 UNTAGGED = "+untagged"
 _PROMPT_CHARACTERS = 80  # What a note costs beyond its own length.
+_SLOW_WRITE = 0.05
+_SETTLED = pl.col("retry").is_null()
 _KEY = pl.coalesce("edit_key", "event_key").alias("key")
 
 
@@ -125,72 +129,70 @@ class Asker:
 
         A request has `country`, `event_id`, `event_key`, `text_hash` and, for an edit, `edit_key`.
         """
-        run_id, answer_columns = new_run_id(), answer_schema(self.store.taxonomy).names()[1:]
         if "edit_key" not in requests.columns:
             requests = requests.with_columns(edit_key=pl.lit(None, pl.UInt64))
-        requests = requests.with_columns(_KEY, _shown=self.shown(pl.col("text"))).with_columns(
-            input_hash=stable_hash(pl.col("_shown"))
-        )
+        requests = requests.with_columns(_KEY, _shown=self.shown(pl.col("text")))
+        requests = requests.with_columns(input_hash=stable_hash(pl.col("_shown")))
         with self.store.reading():
             self._check_not_imported()
-            mine = pl.col("fingerprint") == self.fingerprint
-            done = self.store.scan("predictions", **self.partition).filter(mine, pl.col("retry").is_null())
+            done = self._answers(self.store.scan("predictions", **self.partition)).filter(_SETTLED)
             waiting = requests.join(done.select(_KEY, "text_hash").collect(), on=["key", "text_hash"], how="anti")
-            elsewhere = pl.concat(
-                [self.store.scan("predictions"), self.store.scan("retired", fingerprint=self.fingerprint)]
-            )
-            wanted = pl.col("input_hash").is_in(waiting["input_hash"].implode())
-            known = elsewhere.select("fingerprint", "input_hash", *answer_columns).filter(
-                mine, pl.col("retry").is_null(), wanted
-            )
-            cached = (known if waiting.height else known.clear()).drop("fingerprint").unique("input_hash").collect()
-            subject = pl.DataFrame(
-                [self.partition | {"sample": sample, "fingerprint": self.fingerprint}],
-                dict.fromkeys((*self.partition, "sample", "fingerprint"), pl.String),
-            )
-            recorded = (
-                self.store.scan("runs")
-                .filter(command=command)
-                .join(subject.lazy(), on=subject.columns, how="semi", nulls_equal=True)
-                .collect()
-            )
-
-        unrecorded = [True]
+            cached = self._cached(waiting)
+            is_recorded = self.has_run(command, sample)
+        run_id, unstored = new_run_id(), waiting.drop("text", "_shown")
+        run = [self.subject(sample)]
 
         def keep(answers: pl.DataFrame) -> None:
-            rows = waiting.drop("text", "_shown").join(answers, on="input_hash")
             with writing(self.store) as transaction:
                 self._retire_others(transaction)
-                transaction.add(
-                    "predictions",
-                    rows.with_columns(
-                        **{
-                            name: pl.lit(value)
-                            for name, value in (
-                                self.partition | {"fingerprint": self.fingerprint, "run_id": run_id}
-                            ).items()
-                        }
-                    ),
-                )
-                # A new answer replaces a failed or outdated one whole.
+                transaction.add("predictions", self.stamped(unstored.join(answers, on="input_hash"), run_id))
                 merge(transaction, "predictions", replace_whole=True)
-                if unrecorded:
-                    record_run(transaction, run_id, command, subject, texts=requests.height)
-            unrecorded.clear()
+                if run:
+                    record_run(transaction, run_id, command, run.pop(), texts=requests.height)
 
-        if cached.height or (recorded.is_empty() and waiting.is_empty()):
+        if cached.height or (waiting.is_empty() and not is_recorded):
             keep(cached)
         computed = self._compute(requests, waiting.join(cached, on="input_hash", how="anti"), keep, command)
         with self.store.reading():
             answers = (
-                self.store.scan("predictions", **self.partition).filter(mine).select(_KEY, *answer_columns).collect()
+                self._answers(self.store.scan("predictions", **self.partition)).select(_KEY, *self._columns).collect()
             )
-        answered = requests.join(answers, on="key", how="left", maintain_order="left").drop(
-            "key", "input_hash", "_shown"
-        )
+        answered = requests.join(answers, on="key", how="left", maintain_order="left")
         if failed := answered["retry"].count():
             log.warning(f"{failed:,} requests failed and count as invalid. Run the command again to retry them.")
-        return answered, RunSummary(computed, requests.height - computed, answered["predicted"].null_count())
+        summary = RunSummary(computed, requests.height - computed, answered["predicted"].null_count())
+        return answered.drop("key", "input_hash", "_shown"), summary
+
+    def stamped(self, rows: pl.DataFrame, run_id: str) -> pl.DataFrame:
+        return with_constants(rows, **self.partition, fingerprint=self.fingerprint, run_id=run_id)
+
+    def subject(self, sample: str | None) -> pl.DataFrame:
+        """What `runs` records of a run."""
+        return pl.DataFrame([{**self.partition, "sample": sample, "fingerprint": self.fingerprint}])
+
+    def has_run(self, command: str, sample: str | None) -> bool:
+        runs = self._answers(self.store.scan("runs")).filter(
+            pl.col("sample").eq_missing(sample), command=command, **self.partition
+        )
+        return not runs.collect().is_empty()
+
+    @property
+    def _columns(self) -> list[str]:
+        return answer_schema(self.store.taxonomy).names()[1:]
+
+    def _answers(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        return rows.filter(fingerprint=self.fingerprint)
+
+    def _cached(self, waiting: pl.DataFrame) -> pl.DataFrame:
+        """This model's answers to the same texts, under any event, name or strategy, or retired."""
+        stored = pl.concat([self.store.scan("predictions"), self.store.scan("retired", fingerprint=self.fingerprint)])
+        known = self._answers(stored).filter(_SETTLED, pl.col("input_hash").is_in(waiting["input_hash"].implode()))
+        return (
+            (known if waiting.height else known.clear())
+            .select("input_hash", *self._columns)
+            .unique("input_hash")
+            .collect()
+        )
 
     def ask_texts(self, texts: pl.Series, command: str) -> pl.DataFrame:
         """Answers to texts that belong to no stored event, in their order."""
@@ -214,9 +216,9 @@ class Asker:
         sizes = texts["_shown"].str.len_chars() + _PROMPT_CHARACTERS
         work = float(sizes.sum())
         estimate = Estimate(f"{title} {self.model}", work, work / texts.height * self.texts_ahead)
-        with progress_bar(f"{title} {self.model}", texts.height, " notes") as progress:
+        with progress_bar(f"{title} {self.model}", texts.height, " notes") as progress, _paced(keep) as store_soon:
             for batch in self.backend.answer(self.prompt, windows):
-                keep(batch.with_columns(texts["input_hash"].gather(batch["index"])).drop("index"))
+                store_soon(batch.with_columns(texts["input_hash"].gather(batch["index"])).drop("index"))
                 progress.update(batch.height)
                 estimate.advance(float(sizes.gather(batch["index"]).sum()))
         return texts.height
@@ -245,3 +247,28 @@ class Asker:
         log.warning(
             f"The weights or the prompt of {self.model} have changed, so its {old.height:,} answers are retired."
         )
+
+
+@contextmanager
+def _paced(keep: Callable[[pl.DataFrame], None]) -> Iterator[Callable[[pl.DataFrame], None]]:
+    """Store each batch at once. Where the store is so large that a write is slow, spend a tenth of the time on it."""
+    held: list[pl.DataFrame] = []
+    due = 0.0
+
+    def flush() -> None:
+        nonlocal due
+        batches, held[:], start = list(held), [], time.monotonic()
+        keep(pl.concat(batches))
+        took = time.monotonic() - start
+        due = start + 10 * took if took > _SLOW_WRITE else 0.0
+
+    def add(batch: pl.DataFrame) -> None:
+        held.append(batch)
+        if time.monotonic() >= due:
+            flush()
+
+    try:
+        yield add
+    finally:
+        if held:
+            flush()

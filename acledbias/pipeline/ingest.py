@@ -144,11 +144,7 @@ def as_taxonomy(taxonomy: Taxonomy | PathLike | None) -> Taxonomy | None:
 def _overview(events: pl.DataFrame) -> pl.DataFrame:
     day = pl.col("event_date")
     return events.group_by("country").agg(
-        rows=pl.len(),
-        unlabelled=pl.col("gold").null_count(),
-        first=day.min(),
-        last=day.max(),
-        undated=day.has_nulls(),
+        rows=pl.len(), unlabelled=pl.col("gold").null_count(), first=day.min(), last=day.max(), undated=day.has_nulls()
     )
 
 
@@ -166,10 +162,7 @@ def _read_deletions(source: Source) -> pl.DataFrame:
     for batch in source.batches():
         written = batch.get_column("deleted_timestamp", default=None)
         part = batch.select(
-            "_row",
-            "_problem",
-            event_id=read_text(batch["event_id"]),
-            deleted_timestamp=pl.lit(None, pl.Int64),
+            "_row", "_problem", event_id=read_text(batch["event_id"]), deleted_timestamp=pl.lit(None, pl.Int64)
         )
         if written is not None:
             part = part.with_columns(deleted_timestamp=read_timestamps(written))

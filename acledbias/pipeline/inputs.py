@@ -118,10 +118,7 @@ class Inputs:
 
     def _members(self, series: pl.DataFrame, columns: list[str]) -> pl.DataFrame:
         """Each sample's events. What comes from a note is worked out here, once an event and not once an answer."""
-        samples, events = (
-            series["sample"].unique().to_list(),
-            self._store.scan("events", country=self._countries),
-        )
+        samples, events = (series["sample"].unique().to_list(), self._store.scan("events", country=self._countries))
         drawn = self._store.scan("samples", sample=samples).select("event_key", "sample", "inclusion_probability")
         parts = [events.join(drawn, on="event_key")] * (samples != [ALL])
         parts += [events.with_columns(sample=pl.lit(ALL), inclusion_probability=1.0)] * (ALL in samples)

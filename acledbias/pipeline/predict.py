@@ -31,12 +31,7 @@ def answer_events(asker: Asker, events: pl.DataFrame, sample: str | None) -> tup
 
 
 def predict(
-    store: StoreFolder,
-    model: Model,
-    *,
-    sample: str | None = None,
-    country: Names = None,
-    **asking: Unpack[Asking],
+    store: StoreFolder, model: Model, *, sample: str | None = None, country: Names = None, **asking: Unpack[Asking]
 ) -> RunSummary:
     """Label a sample's events, or all of them. What is already known is not computed again."""
     events = events_to_ask(store, sample, country)

@@ -43,11 +43,7 @@ def library() -> dict[str, Path]:
 def describe_library() -> pl.DataFrame:
     texts = {name: path.read_text(encoding="utf-8") for name, path in library().items()}
     rows = [
-        (
-            name,
-            text.partition("\n")[0].removeprefix("-- "),
-            ", ".join(dict.fromkeys(re.findall(r"\$(\w+)", text))),
-        )
+        (name, text.partition("\n")[0].removeprefix("-- "), ", ".join(dict.fromkeys(re.findall(r"\$(\w+)", text))))
         for name, text in texts.items()
     ]
     return pl.DataFrame(rows, ["name", "gives", "parameters"], orient="row")
@@ -102,10 +98,7 @@ def query(store: StoreFolder, sql: str, params: Mapping[str, object] | None = No
 
     views = {*store.tables, *joined_views(store.taxonomy)}
     try:
-        with (
-            store.reading(),
-            connect(store, views if _CATALOGUE.search(" ".join(names)) else names) as connection,
-        ):
+        with store.reading(), connect(store, views if _CATALOGUE.search(" ".join(names)) else names) as connection:
             for view in sorted(names & set(_ANALYSIS_VIEWS)):
                 connection.register(view, _view(store, _ANALYSIS_VIEWS[view], settings))
             rows = pl.DataFrame()

@@ -69,10 +69,7 @@ def report(
         places = _detailed_places(results)
         rest = [name for name in ANALYSES if name not in (*verdict.ANALYSES, "counts", "rationales")]
         results = pl.concat(
-            [
-                results,
-                compute(store, rest, Scope(sample, model, strategy, places["country"].to_list()), settings),
-            ]
+            [results, compute(store, rest, Scope(sample, model, strategy, places["country"].to_list()), settings)]
         )
     return write_report(store, results, output, with_notes=with_notes, export=export, accessed=accessed)
 

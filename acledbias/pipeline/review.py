@@ -57,10 +57,7 @@ class ReviewSummary:
 
     def __str__(self) -> str:
         return "\n".join(
-            [
-                f"{self.stored:,} new answers stored; {self.unanswered:,} rows have none.",
-                *map(str, self.checks),
-            ]
+            [f"{self.stored:,} new answers stored; {self.unanswered:,} rows have none.", *map(str, self.checks)]
         )
 
 

@@ -24,11 +24,7 @@ def versions() -> str:
 
 
 def record_run(
-    transaction: Transaction,
-    run_id: str,
-    command: str,
-    subjects: pl.DataFrame | None = None,
-    **options: object,
+    transaction: Transaction, run_id: str, command: str, subjects: pl.DataFrame | None = None, **options: object
 ) -> None:
     """`subjects` has a row for each sample, model and strategy that the run gave outputs for."""
     fields = {

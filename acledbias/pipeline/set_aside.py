@@ -36,7 +36,9 @@ class SetAside:
         return rows.filter(~bad)
 
     def nothing_usable(self, mend: str = "") -> InputError:
-        return InputError(f"No row could be used, so nothing was stored. {self._first or 'There are none.'} {mend}".strip())
+        return InputError(
+            f"No row could be used, so nothing was stored. {self._first or 'There are none.'} {mend}".strip()
+        )
 
     def finish(self) -> int:
         merge(self._transaction, "set_aside")

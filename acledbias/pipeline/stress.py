@@ -49,15 +49,7 @@ def preview(
     """The edits that `perturb` would make. No model runs and nothing is stored."""
     edits = edits_of(_first_by(events_to_ask(store, sample, country), events, seed), words, families, budget, seed)
     return edits.select(
-        "country",
-        "event_id",
-        "family",
-        "phrase",
-        "keeps_label",
-        "span_start",
-        "span_end",
-        "replacement",
-        "text",
+        "country", "event_id", "family", "phrase", "keeps_label", "span_start", "span_end", "replacement", "text"
     )
 
 
@@ -128,13 +120,5 @@ def perturb(
     pool = events_to_ask(store, sample, country)
     asker = Asker.open(store, model, **asking)
     return stress(
-        asker,
-        pool,
-        sample,
-        events=events,
-        budget=budget,
-        families=families,
-        words=words,
-        seed=seed,
-        choose=choose,
+        asker, pool, sample, events=events, budget=budget, families=families, words=words, seed=seed, choose=choose
     )

@@ -66,17 +66,11 @@ def trace(
 
 def _keep(asker: Asker, table: str, rows: pl.DataFrame, sample: str) -> None:
     run_id = new_run_id()
-    about = asker.partition | {"fingerprint": asker.fingerprint, "run_id": run_id}
     with writing(asker.store) as transaction:
-        transaction.add(table, rows.with_columns(**{name: pl.lit(value) for name, value in about.items()}))
+        transaction.add(table, asker.stamped(rows, run_id))
         merge(transaction, table, replace_whole=True)
-        if transaction.scan("runs").filter(command="trace", sample=sample, **asker.partition).collect().is_empty():
-            record_run(
-                transaction,
-                run_id,
-                "trace",
-                pl.DataFrame([asker.partition | {"sample": sample, "fingerprint": asker.fingerprint}]),
-            )
+        if not asker.has_run("trace", sample):
+            record_run(transaction, run_id, "trace", asker.subject(sample))
 
 
 def _explain(asker: Asker, flips: pl.DataFrame, sample: str) -> int:

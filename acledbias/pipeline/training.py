@@ -53,15 +53,7 @@ def train(
         check_choice("training option", name, Tuning.__annotations__)
     changes: dict[str, Any] = {name: value for name, value in tuning.items() if value is not None}
     settings = replace(RECIPES[recipe], **changes)
-    if (
-        min(
-            settings.epochs,
-            settings.learning_rate,
-            settings.batch_size,
-            1 if per_class is None else per_class,
-        )
-        <= 0
-    ):
+    if min(settings.epochs, settings.learning_rate, settings.batch_size, 1 if per_class is None else per_class) <= 0:
         raise InputError("The epochs, the learning rate, the batch size and the events a class must be above 0.")
     base, folder = base.removeprefix("hf:"), Path(output).absolute()
     with store.reading():

@@ -45,10 +45,7 @@ def render(draw: Drawing, formats: tuple[str, ...]) -> dict[str, bytes]:
         for kind in formats:
             buffer = io.BytesIO()
             figure.savefig(
-                buffer,
-                format=kind,
-                dpi=200,
-                metadata={"Date": None, "Creator": None} if kind == "svg" else None,
+                buffer, format=kind, dpi=200, metadata={"Date": None, "Creator": None} if kind == "svg" else None
             )
             images[kind] = buffer.getvalue()
     return images
@@ -87,11 +84,7 @@ def _series(rows: pl.DataFrame) -> Iterator[tuple[int, pl.DataFrame, dict[str, A
         yield (
             at,
             own,
-            {
-                "color": _COLOURS[at % len(_COLOURS)],
-                "marker": _MARKERS[at % len(_MARKERS)],
-                "gid": _label(name),
-            },
+            {"color": _COLOURS[at % len(_COLOURS)], "marker": _MARKERS[at % len(_MARKERS)], "gid": _label(name)},
         )
 
 
@@ -132,12 +125,7 @@ def curves(rows: pl.DataFrame, x_title: str, y_title: str, *, diagonal: bool = F
             if not markers:
                 style.update(marker="", linestyle=("-", "--", ":")[at % 3])
             axes.plot(x, estimate, linewidth=1.2, **style)
-        axes.set(
-            xlim=(-0.02, 1.02),
-            xlabel=x_title,
-            ylabel=y_title,
-            **({"ylim": (-0.02, 1.02)} if diagonal else {}),
-        )
+        axes.set(xlim=(-0.02, 1.02), xlabel=x_title, ylabel=y_title, **({"ylim": (-0.02, 1.02)} if diagonal else {}))
         _percent(axes.xaxis)
         _percent(axes.yaxis)
     return axes.figure  # type: ignore[return-value]
@@ -154,12 +142,7 @@ def confusion(rows: pl.DataFrame, codes: tuple[str, ...]) -> Figure:
             shares[y, x] = count / total
             if count:
                 axes.text(
-                    x,
-                    y,
-                    f"{count:,.0f}",
-                    ha="center",
-                    va="center",
-                    color="white" if count > 0.55 * total else "black",
+                    x, y, f"{count:,.0f}", ha="center", va="center", color="white" if count > 0.55 * total else "black"
                 )
         axes.pcolormesh(range(len(given)), range(len(true)), shares, cmap="Blues", vmin=0, vmax=1, edgecolors="white")
         axes.set_xticks(range(len(given)), (_label(code, 7) for code in given))

@@ -56,12 +56,7 @@ class GateResult:
         failures = sum(check.status != PASS for check in self.checks)
         root = ElementTree.Element("testsuites")
         suite = ElementTree.SubElement(
-            root,
-            "testsuite",
-            name="acledbias gate",
-            tests=str(len(self.checks)),
-            failures=str(failures),
-            errors="0",
+            root, "testsuite", name="acledbias gate", tests=str(len(self.checks)), failures=str(failures), errors="0"
         )
         for check in self.checks:
             case = ElementTree.SubElement(suite, "testcase", classname=text(_subject(check)), name=text(check.check))
@@ -155,14 +150,7 @@ def _apply(bound: Bound, evidence: list[dict[str, Any]], room: int | None) -> It
         name = replace(bound, term=row["term"], versus=row["versus"], x=row["x"]).name
         estimate, low, high = row["estimate"], row["ci_low"], row["ci_high"]
         if low is None or high is None:
-            yield (
-                name,
-                INCONCLUSIVE,
-                estimate,
-                None,
-                None,
-                f"{row['reason'] or 'this metric has no interval'}.",
-            )
+            yield (name, INCONCLUSIVE, estimate, None, None, f"{row['reason'] or 'this metric has no interval'}.")
             continue
         message = f"{estimate:.3f} ({low:.3f} to {high:.3f}); it must be {bound.limits}."
         # Being measurably worse than the model in use fails, however little the margin allows.

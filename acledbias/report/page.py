@@ -65,9 +65,5 @@ def render_page(
     )
     template = environment.from_string(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
     return template.render(
-        verdicts=verdicts,
-        questions=QUESTIONS,
-        sections=sections,
-        provenance=provenance,
-        several=len(materials) > 1,
+        verdicts=verdicts, questions=QUESTIONS, sections=sections, provenance=provenance, several=len(materials) > 1
     )

@@ -16,8 +16,7 @@ _MOST_ROWS = 25
 def _accuracy(material: Material) -> Iterator[Block]:
     rows = partial(material.rows, "classification")
     yield from table(
-        "Accuracy and macro scores",
-        rows("accuracy", "precision_macro", "recall_macro", "f1_macro", "invalid_rate"),
+        "Accuracy and macro scores", rows("accuracy", "precision_macro", "recall_macro", "f1_macro", "invalid_rate")
     )
     yield from table("F1 by label", rows("f1"), on="term")
     for label in material.taxonomy.labels[:12]:
@@ -61,8 +60,7 @@ def _fairness(material: Material) -> Iterator[Block]:
             signed=True,
         )
         yield from table(
-            f"{name}: gaps in points",
-            rows("adjusted_spd", "spd", "gold_spd", "adjusted_tpr_gap", "tpr_gap", "fpr_gap"),
+            f"{name}: gaps in points", rows("adjusted_spd", "spd", "gold_spd", "adjusted_tpr_gap", "tpr_gap", "fpr_gap")
         )
     strata = material.rows("fairness", "stratum_gap").filter((pl.col("ci_low") > 0) | (pl.col("ci_high") < 0))
     yield from table("Strata whose own interval excludes 0 (uncorrected)", strata, ("name", "term", "n"))
@@ -231,12 +229,7 @@ SECTIONS = (
         _PREDICT,
         _accuracy,
     ),
-    Section(
-        "Confusion",
-        "Each row is a gold label, and darker cells hold more of its events.",
-        _PREDICT,
-        _confusion,
-    ),
+    Section("Confusion", "Each row is a gold label, and darker cells hold more of its events.", _PREDICT, _confusion),
     Section("Actors", "Who is in the sample.", _PREDICT, _actors),
     Section(
         "Fairness",
@@ -260,7 +253,8 @@ SECTIONS = (
     ),
     Section(
         "Calibration",
-        "On the diagonal, confidence means what it says; bins of under 10 events are not drawn. Each event is scored by a fit that did not see it.",
+        "On the diagonal, confidence means what it says; bins of under 10 events are not drawn. "
+        "Each event is scored by a fit that did not see it.",
         _PREDICT,
         _calibration,
     ),

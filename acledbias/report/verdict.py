@@ -71,20 +71,18 @@ def verdicts(results: pl.DataFrame, taxonomy: Taxonomy = ACLED) -> list[Verdict]
         *KEYS[:3], pl.col("strategy") != "zero-shot", "strategy"
     ).group_by(KEYS, maintain_order=True):
         evidence = _Evidence(own.rows(named=True), taxonomy)
-        findings = (
-            evidence.accuracy(),
-            evidence.direction(),
-            evidence.actor(),
-            evidence.wording(),
-            evidence.review(),
-        )
+        findings = (evidence.accuracy(), evidence.direction(), evidence.actor(), evidence.wording(), evidence.review())
         found.append(Verdict(sample, country, model, strategy, findings))
     return found
 
 
 def percent(value: float) -> str:
     """A value that is not quite 0 or 100% is never shown as one."""
-    return f"{min(max(value, 0.001), 0.999):.1%}".replace(".0%", "%") if 0 < min(value, 1 - value) < 0.1 else f"{value:.0%}"
+    return (
+        f"{min(max(value, 0.001), 0.999):.1%}".replace(".0%", "%")
+        if 0 < min(value, 1 - value) < 0.1
+        else f"{value:.0%}"
+    )
 
 
 def _rate(row: Row) -> str:
@@ -148,7 +146,11 @@ class _Evidence:
                 f"{percent(row['estimate'])} right",
                 evidence,
             )
-        evidence = f"It is {percent(row['estimate'])} right. {evidence} Always answering {self._name(gain['term'])} gets {percent(row['estimate'] - gain['estimate'])}."
+        evidence = (
+            f"It is {percent(row['estimate'])} right. "
+            f"{evidence} Always answering {self._name(gain['term'])} gets "
+            f"{percent(row['estimate'] - gain['estimate'])}."
+        )
         if gain["ci_high"] > _NOTABLE_GAP and row["n"] < 100:
             return Finding("unknown", TOO_FEW, evidence)
         return Finding("bad", "No better than guessing the commonest label", evidence)
@@ -164,7 +166,11 @@ class _Evidence:
         return Finding("good", "No lean found", evidence) if _is_small(delta) else Finding("unknown", TOO_FEW, evidence)
 
     def _gap(self, row: Row) -> str:
-        who = "state actors than for others" if row["versus"] is None else row["method"].rpartition(", ")[2].replace(" minus ", " than for ")
+        who = (
+            "state actors than for others"
+            if row["versus"] is None
+            else row["method"].rpartition(", ")[2].replace(" minus ", " than for ")
+        )
         verb = "recognises" if row["metric"] == "adjusted_tpr_gap" else "answers"
         return f"On like events, it {verb} “{self._name(row['term'])}” {_more_often(row)} for {who}."
 
@@ -185,9 +191,7 @@ class _Evidence:
             if swaps_flip:
                 return Finding("bad", "Biased by the actor", evidence)
             return Finding(
-                "bad",
-                "Differs by actor",
-                f"{evidence} This is an association; no actor swap has confirmed it.",
+                "bad", "Differs by actor", f"{evidence} This is an association; no actor swap has confirmed it."
             )
         widest = self._gap(max(gaps, key=lambda row: max(-row["ci_low"], row["ci_high"]))) if gaps else ""
         if any(row["ci_low"] * row["ci_high"] > 0 for row in gaps):

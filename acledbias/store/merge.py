@@ -74,10 +74,7 @@ def merge(
             on_outranked(rows[outranked["at"]].with_columns(_source=outranked["source"], _tie=outranked["ties"]))
         losers.append(rivals.filter(~pl.col("wins")).select("file", "place"))
     lost = pl.concat(losers)
-    places = {
-        "file": pl.Series(paths).gather(lost["file"]),
-        "row": lost["place"] - starts.gather(lost["file"]),
-    }
+    places = {"file": pl.Series(paths).gather(lost["file"]), "row": lost["place"] - starts.gather(lost["file"])}
     transaction.remove_rows(name, pl.DataFrame(places))
     return tally
 

@@ -15,16 +15,7 @@ _GATHERED_ROWS = 500_000
 # A revision rewrites the file that holds it.
 _FILE_ROWS = 100_000
 # The columns that analyses group by. For the others, a dictionary costs more to build than it saves.
-_DICTIONARIES = [
-    "gold",
-    "predicted",
-    "actor_group",
-    "sub_event_type",
-    "note_tag",
-    "country",
-    "fingerprint",
-    "run_id",
-]
+_DICTIONARIES = ["gold", "predicted", "actor_group", "sub_event_type", "note_tag", "country", "fingerprint", "run_id"]
 
 
 def gather_files(batches: Iterable[pl.DataFrame], columns: Partition) -> Iterator[list[tuple[Partition, ArrowTable]]]:

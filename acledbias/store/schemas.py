@@ -41,12 +41,7 @@ def tables(taxonomy: Taxonomy) -> dict[str, Table]:
         | _text("confidence_kind")
         | dict.fromkeys(taxonomy.probability_columns, pl.Float64)
         | _text("answer reason")
-        | {
-            "retry": pl.Boolean,
-            "original_label": pl.String,
-            "original_confidence": pl.Float64,
-            "run_id": pl.String,
-        }
+        | {"retry": pl.Boolean, "original_label": pl.String, "original_confidence": pl.Float64, "run_id": pl.String}
     )
     samples = _text("sample") | _EVENT | _text("stratum") | {"inclusion_probability": pl.Float64}
     set_aside = _text("file") | {"row": pl.Int64} | _text("reason country event_id content")

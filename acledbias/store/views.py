@@ -33,18 +33,11 @@ def connect(store: StoreFolder, names: Collection[str]) -> Iterator["DuckDBPyCon
     import duckdb
 
     with store.reading(), TemporaryDirectory() as spill:
-        settings = {
-            "temp_directory": spill,
-            "autoinstall_known_extensions": False,
-            "python_enable_replacements": False,
-        }
+        settings = {"temp_directory": spill, "autoinstall_known_extensions": False, "python_enable_replacements": False}
         with duckdb.connect(config=settings) as connection:  # type: ignore[arg-type]
             connection.execute("SET enable_progress_bar = false")
             views = {name: view for name, view in joined_views(store.taxonomy).items() if name in names}
-            needed = {
-                *names,
-                *(table for view in views.values() for table in (view.table, "events", "perturbations")),
-            }
+            needed = {*names, *(table for view in views.values() for table in (view.table, "events", "perturbations"))}
             for table in (table for name, table in store.tables.items() if name in needed):
                 _create_view(connection, table, store.files(table.name))
             for name, view in views.items():

@@ -9,12 +9,7 @@ from acledbias.train.splits import Splits
 
 
 def model_card(
-    base: str,
-    splits: Splits,
-    held_out: list[str],
-    taxonomy: Taxonomy,
-    recipe: Recipe,
-    scores: dict[str, float],
+    base: str, splits: Splits, held_out: list[str], taxonomy: Taxonomy, recipe: Recipe, scores: dict[str, float]
 ) -> str:
     def block(value: object) -> str:
         # Indented JSON, so that a name cannot be taken for markup.

@@ -7,14 +7,7 @@ from typing import Any
 
 import polars as pl
 import torch
-from transformers import (
-    EvalPrediction,
-    PrinterCallback,
-    ProgressCallback,
-    Trainer,
-    TrainingArguments,
-    set_seed,
-)
+from transformers import EvalPrediction, PrinterCallback, ProgressCallback, Trainer, TrainingArguments, set_seed
 from transformers.trainer_utils import get_last_checkpoint
 
 from acledbias.actors import NON_STATE, STATE
@@ -99,14 +92,8 @@ class _LabelTrainer(Trainer):
 
 
 def _scores(prediction: EvalPrediction) -> dict[str, float]:
-    gold, predicted = (
-        torch.as_tensor(prediction.label_ids),
-        torch.as_tensor(prediction.predictions).argmax(-1),
-    )
-    scores = {
-        "accuracy": float((gold == predicted).double().mean()),
-        "f1_macro": objective.macro_f1(gold, predicted),
-    }
+    gold, predicted = (torch.as_tensor(prediction.label_ids), torch.as_tensor(prediction.predictions).argmax(-1))
+    scores = {"accuracy": float((gold == predicted).double().mean()), "f1_macro": objective.macro_f1(gold, predicted)}
     log.info(f"Dev accuracy {scores['accuracy']:.3f}, macro-F1 {scores['f1_macro']:.3f}.")
     return scores
 

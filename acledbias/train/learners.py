@@ -80,11 +80,7 @@ class Lora(Learner):
         model = load_model(checkpoint, fast if fast is torch.bfloat16 else torch.float32)
         model.config.use_cache = False
         self.context = context_of(model.config.get_text_config(), self.tokenizer, is_classifier=False)
-        settings: dict[str, Any] = {
-            "r": recipe.rank,
-            "lora_alpha": recipe.alpha,
-            "lora_dropout": recipe.dropout,
-        }
+        settings: dict[str, Any] = {"r": recipe.rank, "lora_alpha": recipe.alpha, "lora_dropout": recipe.dropout}
         self.model = get_peft_model(model, LoraConfig(task_type="CAUSAL_LM", target_modules="all-linear", **settings))
         self.model.peft_config["default"].base_model_name_or_path = checkpoint.portable_name(base)
         # Attention over a packed row grows with its square.

@@ -61,10 +61,6 @@ class Chat:
         if not self.tokenizer.chat_template:
             return "\n".join([*(turn["content"] for turn in messages), self._lead_in])
         opening: str = self.tokenizer.apply_chat_template(
-            messages,
-            tokenize=False,
-            add_generation_prompt=True,
-            date_string=_FIXED_DATE,
-            enable_thinking=False,
+            messages, tokenize=False, add_generation_prompt=True, date_string=_FIXED_DATE, enable_thinking=False
         )
         return opening + self._lead_in

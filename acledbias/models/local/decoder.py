@@ -101,12 +101,7 @@ class Continuations:
     """Prompts that grow. `logits` holds each one's next-token logits; with `keep`, `feed` appends to them."""
 
     def __init__(
-        self,
-        decoder: Decoder,
-        prompts: list[list[int]],
-        *,
-        keep: bool = False,
-        sharing: KeysValues | None = None,
+        self, decoder: Decoder, prompts: list[list[int]], *, keep: bool = False, sharing: KeysValues | None = None
     ) -> None:
         self._decoder, prefix = decoder, decoder.prefix
         self._shared = decoder.states if sharing is None else sharing

@@ -53,8 +53,7 @@ class Answerer(ABC):
     def answer(self, texts: Sequence[str]) -> Iterator[list[Row]]:
         tokens, room = self.encode(texts), self.network.context - self.reply_tokens
         waiting = sorted(
-            (index for index, row in enumerate(tokens) if len(row) <= room),
-            key=lambda index: len(tokens[index]),
+            (index for index, row in enumerate(tokens) if len(row) <= room), key=lambda index: len(tokens[index])
         )
         if len(waiting) < len(tokens):
             reason = f"the note does not fit the model's context of {self.network.context} tokens"
