@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 import acledbias as ab
-from tests.helpers import command, keywords, spawn
+from tests.helpers import command, keywords, noisy, spawn
 from tests.tiny_models import build
 
 
@@ -137,3 +137,21 @@ def test_a_model_is_analysed_on_the_samples_that_it_was_run_on(filled):
         filled.sample(name, size=100, seed=seed)
     filled.predict(keywords, sample="a")
     assert filled.analyze("classification").filter(metric="accuracy").select("sample", "n").rows() == [("a", 100)]
+
+
+def test_a_large_store_read_in_parts_gives_the_same_results(store, monkeypatch):
+    store.ingest(ab.synthetic_events(400, countries=3))
+    store.sample("s", size=60)
+    store.predict(keywords)
+    store.predict(noisy, sample="s")
+    store.predict(noisy, sample="s", name="other")
+
+    def results():
+        parts = (
+            store.analyze(names).drop("run_id") for names in (["calibration", "selective"], ["ambiguity", "comparison"])
+        )
+        return pl.concat(parts).sort(pl.all())
+
+    whole = results()
+    monkeypatch.setattr("acledbias.pipeline.inputs._ROWS_IN_MEMORY", 150)
+    assert results().equals(whole)

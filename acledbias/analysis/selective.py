@@ -1,7 +1,7 @@
 """Which answers can be accepted without a person, and how many are they?"""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, log
 from typing import Any
 
@@ -178,3 +178,11 @@ def _curves(
             yield result(unit, metric, share, wilson(share * size, size), term=term, n=n, **columns).filter(
                 pl.col("n") > 0
             )
+
+
+def _decisions(data: Data) -> Iterator[pl.DataFrame]:
+    return (records(unit, _decision(weighted(rows), data.settings)) for unit, rows in data.each_unit(data.labelled))
+
+
+thresholds = replace(selective, compute=_decisions, uses=("inclusion_probability", GROUP))
+"""`selective` without its curves, which is all that a verdict needs."""

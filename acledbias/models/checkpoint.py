@@ -63,7 +63,8 @@ class Checkpoint:
 
 
 def _folder(name: str) -> Path:
-    from huggingface_hub import errors, snapshot_download, utils
+    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     if Path(name).expanduser().is_dir():
         return Path(name).expanduser().absolute()
@@ -76,7 +77,7 @@ def _folder(name: str) -> Path:
             return Path(folder)
     try:
         log.info(f"Fetching {name}.")
-        with nullcontext() if log.isEnabledFor(logging.INFO) else utils.disable_progress_bars():
+        with nullcontext() if log.isEnabledFor(logging.INFO) else disable_progress_bars():
             for weights in _WEIGHTS:
                 patterns = {"allow_patterns": [weights, *_OTHERS], "ignore_patterns": ["*/*", "consolidated*"]}
                 folder = Path(snapshot_download(repository, revision=revision or None, **patterns))  # type: ignore[call-overload]

@@ -7,6 +7,7 @@ import polars as pl
 from acledbias.analysis import ANALYSES
 from acledbias.analysis.base import Analysis, Options, Settings, adjust
 from acledbias.analysis.comparison import COMPARISONS
+from acledbias.analysis.selective import thresholds
 from acledbias.errors import InputError, check_choice
 from acledbias.pipeline.inputs import Inputs, Names, Scope, as_list, filled_by
 from acledbias.pipeline.runs import new_run_id, record_run
@@ -23,11 +24,13 @@ def settings_for(store: StoreFolder, options: Options) -> Settings:
     return Settings.of({**options, "taxonomy": store.taxonomy, "grouping": grouping})
 
 
-def compute(store: StoreFolder, names: Names, scope: Scope, settings: Settings) -> pl.DataFrame:
+def compute(store: StoreFolder, names: Names, scope: Scope, settings: Settings, *, curves: bool = True) -> pl.DataFrame:
     """Fresh results, which are not stored. An analysis with no input gives no rows."""
     for name in as_list(names):
         check_choice("analysis", name, ANALYSES)
     chosen = [ANALYSES[name] for name in dict.fromkeys(as_list(names) or ANALYSES)]
+    if not curves:
+        chosen = [thresholds if analysis.name == thresholds.name else analysis for analysis in chosen]
     if not names:
         chosen = [analysis for analysis in chosen if _suits(analysis, settings)]
     found: dict[str, list[pl.DataFrame]] = {analysis.name: [] for analysis in chosen}

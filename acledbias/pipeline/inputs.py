@@ -1,6 +1,5 @@
 """What each analysis reads from the store."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -85,7 +84,7 @@ class Inputs:
         return analysis.source, analysis.counted and self._settings.by != TIER, *sorted(heavy)
 
     def parts(self, analyses: Sequence[Analysis]) -> Iterator[pl.DataFrame]:
-        """The input of analyses with one `way`. Where it is large, it comes a few countries at a time."""
+        """The input of analyses with one `way`. Where it is large, it comes in parts, by model and country."""
         source, by = analyses[0].source, self._settings.by
         series = self.series(source)
         if series.is_empty():
@@ -101,20 +100,21 @@ class Inputs:
         needed = (name for analysis in analyses for name in analysis.columns(self._settings))
         columns = list(dict.fromkeys([*KEYS, *needed, *["event_id"] * (by == TIER)]))
         members = self._members(series, columns)
-        outputs = self._outputs(view, series, [name for name in columns if name in own])
+        own_columns = [name for name in columns if name in own]
         if self.way(analyses[0])[1]:
-            yield _in_series(_counted(members, outputs), series)
+            yield _counted(members, self._outputs(view, series, own_columns)).join(series, on=_SERIES, how="semi")
             return
-        sizes = members["country"].value_counts().sort("country")
-        answers = pl.col("count").cast(pl.Int64) * series.select("model", "strategy").n_unique() * (source == "scored")
-        for countries in sizes.group_by(answers.cum_sum() // _ROWS_IN_MEMORY, maintain_order=True).agg("country")[
-            "country"
-        ]:
-            chosen = members.filter(pl.col("country").is_in(countries.implode()))
-            rows = (
-                outputs.join(chosen.lazy(), on="event_key").filter(pl.sql_expr(IS_CURRENT)).drop("made_for").collect()
-            )
-            yield _in_series(self._with_tiers(rows, countries.to_list()) if by == TIER else rows, series)
+        large = source == "scored" and members.height * series.height > _ROWS_IN_MEMORY
+        apart = large and not any(analysis.pools_models or analysis.name == "comparison" for analysis in analyses)
+        for some in series.sort(_SERIES).partition_by("model", "strategy") if apart else [series]:
+            outputs, sizes = self._outputs(view, some, own_columns), members["country"].value_counts().sort("country")
+            answers = pl.col("count").cast(pl.Int64) * some.select("model", "strategy").n_unique() * large
+            for part in sizes.with_columns(part=answers.cum_sum() // _ROWS_IN_MEMORY).partition_by("part"):
+                chosen = members.lazy().filter(pl.col("country").is_in(part["country"].implode()))
+                rows = outputs.join(chosen, on="event_key").filter(pl.sql_expr(IS_CURRENT)).drop("made_for").collect()
+                if some.height < series["sample"].n_unique() * some["model"].n_unique() * some["strategy"].n_unique():
+                    rows = rows.join(some, on=_SERIES, how="semi")
+                yield self._with_tiers(rows, part["country"].to_list()) if by == TIER else rows
 
     def _members(self, series: pl.DataFrame, columns: list[str]) -> pl.DataFrame:
         """Each sample's events. What comes from a note is worked out here, once an event and not once an answer."""
@@ -157,8 +157,3 @@ def _counted(members: pl.DataFrame, outputs: pl.LazyFrame) -> pl.DataFrame:
     current = outputs.join(numbered.lazy(), on="event_key").filter(pl.sql_expr(IS_CURRENT))
     counts = current.drop("event_key", "text_hash", "made_for").group_by(pl.all()).len(COUNT).collect()
     return counts.hstack(kinds[counts["_kind"]]).drop("_kind")
-
-
-def _in_series(rows: pl.DataFrame, series: pl.DataFrame) -> pl.DataFrame:
-    every_pairing = series.height == math.prod(column.n_unique() for column in series)
-    return rows if every_pairing else rows.join(series, on=_SERIES, how="semi")

@@ -26,7 +26,9 @@ def verdicts(
     **options: Unpack[Options],
 ) -> list[verdict.Verdict]:
     """Five plain answers for each model, strategy, sample and country."""
-    results = compute(store, verdict.ANALYSES, Scope(sample, model, strategy, country), settings_for(store, options))
+    results = compute(
+        store, verdict.ANALYSES, Scope(sample, model, strategy, country), settings_for(store, options), curves=False
+    )
     return verdict.verdicts(results, store.taxonomy)
 
 

@@ -58,19 +58,18 @@ def report(
     `export` is a folder for the tables (CSV, LaTeX) and figures (SVG, PNG). `accessed` is the day
     of the download, for ACLED's attribution; by default, that of the last ingest.
     """
-    settings, scope = (
+    settings, brief = (
         settings_for(store, {"target_accuracy": target_accuracy}),
-        Scope(sample, model, strategy, country),
+        [*verdict.ANALYSES, "counts", "rationales"],
     )
     with store.reading():
-        results = compute(store, [*verdict.ANALYSES, "counts", "rationales"], scope, settings)
+        results = compute(store, brief, Scope(sample, model, strategy, country), settings, curves=False)
         if results.is_empty():
             raise InputError("There is nothing to report. Run `audit`, `predict` or `import predictions` first.")
-        places = _detailed_places(results)
-        rest = [name for name in ANALYSES if name not in (*verdict.ANALYSES, "counts", "rationales")]
-        results = pl.concat(
-            [results, compute(store, rest, Scope(sample, model, strategy, places["country"].to_list()), settings)]
-        )
+        detailed = _detailed_places(results)["country"].to_list()
+        rest = ["selective", *(name for name in ANALYSES if name not in brief)]
+        details = compute(store, rest, Scope(sample, model, strategy, detailed), settings)
+    results = pl.concat([results, details.filter((pl.col("analysis") != "selective") | (pl.col("term") != "target"))])
     return write_report(store, results, output, with_notes=with_notes, export=export, accessed=accessed)
 
 

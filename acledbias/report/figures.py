@@ -108,6 +108,8 @@ def intervals(rows: pl.DataFrame, title: str, *, signed: bool = False, reference
         axes.set_yticks(range(len(names)), map(_label, names))
         axes.set(ylim=(len(names) - 0.5, -0.5), xlabel=title)
         axes.tick_params(axis="y", length=0)
+        if not signed:
+            axes.set_xlim(left=-0.02 * axes.get_xlim()[1])
         _percent(axes.xaxis, signed)
     return axes.figure  # type: ignore[return-value]
 

@@ -19,8 +19,11 @@ def _accuracy(material: Material) -> Iterator[Block]:
         "Accuracy and macro scores", rows("accuracy", "precision_macro", "recall_macro", "f1_macro", "invalid_rate")
     )
     yield from table("F1 by label", rows("f1"), on="term")
-    for label in material.taxonomy.labels[:12]:
-        yield from interval_plot(f"F1: {label.name}", rows("f1", term=label.code), "F1")
+    names = {label.code: label.name for label in material.taxonomy.labels}
+    for (strategy,), own in rows("f1").group_by("strategy", maintain_order=True):
+        yield from interval_plot(
+            f"F1 by label, {strategy}", own.with_columns(name=pl.col("term").replace(names)), "F1", "model"
+        )
 
 
 def _confusion(material: Material) -> Iterator[Block]:

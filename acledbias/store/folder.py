@@ -178,7 +178,7 @@ class StoreFolder:
                 ) from error
             if code in (errno.EACCES, errno.EROFS) or re.search("Permission denied|[Rr]ead-?only", text):
                 raise self._read_only() from error
-            if type(error).__module__.startswith(("polars", "_duckdb")) or isinstance(error, OSError):
+            if type(error).__module__.startswith(("polars", "pyarrow", "_duckdb")) or isinstance(error, OSError):
                 self.check_files()
             raise
 

@@ -58,9 +58,16 @@ def merge(
         return tally
     contested = contested.with_columns(source=sources.gather(contested["file"]))
     tally.added -= contested.select(is_staged.sum()).item()
+    # The usual revision is one new row with a later time, and needs no look at the values.
+    per_key, time = ("partition", "key"), pl.col("newest")
+    later = time.last().over(per_key) > time.first().over(per_key)
+    stored_then_staged = (pl.len().over(per_key) == 2) & (is_staged.sum().over(per_key) == 1)
+    contested = contested.with_columns(plain=(stored_then_staged & later).fill_null(False))
+    losers = [contested.filter("plain", ~is_staged).select("file", "place")]
+    tally.updated += losers[0].height
+    contested = contested.filter(~pl.col("plain"))
     # A key's rows stay together, and neighbours in a file stay close, so that each part reads few files.
-    part = pl.col("place").min().over("partition", "key").rank("min") // _ROWS_IN_MEMORY
-    losers = []
+    part = pl.col("place").min().over(per_key).rank("min") // _ROWS_IN_MEMORY
     for rivals in contested.with_columns(part=part).partition_by("part"):
         rows = _fetch(table, paths, starts, rivals)
         rivals = _judge(rivals, rows.drop(_PROVENANCE, strict=False), replace_whole)

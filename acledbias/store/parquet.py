@@ -46,8 +46,21 @@ def gather_files(batches: Iterable[pl.DataFrame], columns: Partition) -> Iterato
     yield emptied()
 
 
-def read_files(paths: list[str]) -> pl.DataFrame:
-    return pl.read_parquet(paths, glob=False, hive_partitioning=False)
+def read_files(paths: list[str]) -> ArrowTable:
+    import pyarrow as pa
+    from pyarrow.parquet import ParquetFile
+
+    parts = []
+    for path in paths:
+        with ParquetFile(path) as file:
+            parts.append(file.read(use_threads=False))
+    return pa.concat_tables(parts)
+
+
+def count_rows(path: str) -> int:
+    from pyarrow.parquet import read_metadata
+
+    return int(read_metadata(path).num_rows)
 
 
 def write_file(rows: ArrowTable, path: str) -> None:

@@ -43,9 +43,9 @@ def tables(taxonomy: Taxonomy) -> dict[str, Table]:
         | _text("answer reason")
         | {"retry": pl.Boolean, "original_label": pl.String, "original_confidence": pl.Float64, "run_id": pl.String}
     )
-    samples = _text("sample") | _EVENT | _text("stratum") | {"inclusion_probability": pl.Float64}
-    set_aside = _text("file") | {"row": pl.Int64} | _text("reason country event_id content")
-    runs = _text("run_id command") | {"started": pl.Datetime("us"), "seed": pl.Int64}
+    samples: dict[str, Any] = _text("sample") | _EVENT | _text("stratum") | {"inclusion_probability": pl.Float64}
+    set_aside: dict[str, Any] = _text("file") | {"row": pl.Int64} | _text("reason country event_id content")
+    runs: dict[str, Any] = _text("run_id command") | {"started": pl.Datetime("us"), "seed": pl.Int64}
     perturbations: dict[str, Any] = (
         _EVENT
         | {"text_hash": pl.UInt64, "edit_key": pl.UInt64}

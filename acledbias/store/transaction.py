@@ -16,7 +16,7 @@ from acledbias.errors import InputError, StoreError, listing
 from acledbias.results import conform
 from acledbias.store import journal
 from acledbias.store.folder import Choice, StoreFolder, partition_folder, partition_of, scan_files
-from acledbias.store.parquet import gather_files, read_files, write_file
+from acledbias.store.parquet import count_rows, gather_files, read_files, write_file
 from acledbias.store.schemas import FORMAT_VERSION, tables
 from acledbias.taxonomy import Taxonomy
 
@@ -117,16 +117,17 @@ class Transaction:
         """Rewrite each `file`, stored or staged, without its `row`s."""
         jobs = [
             (path, rows, self._reserve(table, self._folders(table, path), self._source(path)))
-            for path, rows in places.group_by("file").agg("row").iter_rows()
+            for path, rows in zip(*places.group_by("file").agg("row"), strict=True)
         ]
 
-        def rewrite(path: str, rows: list[int], target: str) -> None:
-            whole = read_files([path])
-            kept = whole.filter(pl.repeat(True, whole.height, eager=True).scatter(rows, False))
-            if kept.is_empty():
+        def rewrite(path: str, rows: pl.Series, target: str) -> None:
+            if len(rows) == count_rows(path):
                 del self.staged[target]
             else:
-                write_file(kept.to_arrow(), target)
+                whole = read_files([path])
+                write_file(
+                    whole.filter(pl.repeat(True, len(whole), eager=True).scatter(rows, False).to_arrow()), target
+                )
             if self.staged.pop(path, None):
                 Path(path).unlink()
             else:
@@ -151,7 +152,7 @@ class Transaction:
                 bundles[-1].append(path)
                 room -= size
         jobs = [(paths, self._reserve(table, self._folders(table, paths[0]), 0)) for paths in bundles if paths[1:]]
-        _in_parallel(lambda job: write_file(read_files(job[0]).to_arrow(), job[1]), jobs)
+        _in_parallel(lambda job: write_file(read_files(job[0]), job[1]), jobs)
         self.dropped |= {path: table for paths, _ in jobs for path in paths}
 
     def touched(self) -> dict[str, dict[str, set[str]]]:
