@@ -106,7 +106,7 @@ def test_every_query_of_the_library_runs(cli, request, empty):
     names = cli("query", "--list", "--format", "csv").table["name"]
     assert set(names) == set(library()) >= set(ANALYSES)
     found = {name for name in names if cli("query", name, "--format", "csv").table.height}
-    assert found == (set() if empty else set(names) - {"counts", "rationales", "attributions", "shots"})
+    assert found == (set() if empty else set(names) - {"counts", "labelled", "rationales", "attributions", "shots"})
     assert cli("query", ROOT / "sql/fairness.sql").out == cli("query", "fairness").out
 
 

@@ -96,3 +96,15 @@ def test_a_faulty_policy_is_refused(cli, filled, policy):
     filled.predict(keywords)
     Path("policy.toml").write_text(policy)
     assert "Error" in cli("gate", "--policy", "policy.toml", status=2).err
+
+
+def test_a_named_country_without_evidence_does_not_pass(store):
+    store.ingest(ab.synthetic_events(400, countries=2))
+    first, second = store.partitions("events", "country")
+    store.predict(keywords, country=first)
+    Path("policy.toml").write_text(ACCURACY.format(0.5))
+    assert store.gate("policy.toml").passed
+    assert [(check.country, check.status) for check in store.gate("policy.toml", country=[first, second]).checks] == [
+        (first, "pass"),
+        (second, "inconclusive"),
+    ]

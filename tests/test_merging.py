@@ -209,3 +209,16 @@ def test_imported_and_computed_predictions_never_pool(filled, export):
         filled.import_predictions(answers, model="computed")
     with pytest.raises(ab.InputError, match="another --name"):
         filled.predict(keywords, name="imported")
+
+
+def test_a_copy_without_inter_codes_does_not_turn_a_foreign_army_into_the_state(store, export):
+    abroad = export[:5].with_columns(actor1=pl.lit("Military Forces of Elsewhere"), inter1=8)
+    store.ingest(abroad)
+    assert store.ingest(abroad.drop("inter1", "fatalities")).unchanged == 5
+    assert set(store.read("events")["actor_group"]) == {"external"}
+
+
+def test_a_later_file_of_one_import_fills_in_gold_labels(store):
+    store.import_predictions([ANSWERS.drop("true_label"), ANSWERS.with_columns(Model=pl.lit("other"))])
+    assert store.read("events")["gold"].count() == 4
+    assert (store.remove(sample="imported"), store.remove(country="unknown"), store.read("events").height) == (4, 4, 0)

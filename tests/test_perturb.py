@@ -141,7 +141,7 @@ def test_a_model_that_reacts_to_the_actor_is_caught(filled):
 def test_perturbed_texts_are_cached_and_follow_their_notes(filled, export):
     first = filled.perturb(keywords, version="1", events=30)
     assert filled.perturb(keywords, version="1", events=30).computed == 0 < first.computed
-    assert filled.query("FROM scored").height == 30
+    assert filled.query("FROM scored").height == 600
     filled.ingest(export.with_columns(pl.col("timestamp") + 1, notes=pl.lit("Revised.")))
     assert filled.query("FROM trials").is_empty()
 

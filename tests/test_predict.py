@@ -66,12 +66,32 @@ def test_a_finished_run_loads_no_model(filled, tiny):
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["0", "False"]
 
 
-def test_a_text_is_computed_once_whatever_its_id_or_the_models_name(store, export):
+def test_a_text_is_computed_once_whatever_its_id_or_the_models_name(store, export, mock):
     store.ingest([export[:10], export[:10].with_columns(pl.col("event_id_cnty") + "b")])
     assert store.predict(keywords, version="1").computed == 10
-    assert store.predict(keywords, version="1", name="again").computed == 0
-    assert store.query("FROM scored").height == 40
     assert store.predict(keywords).computed == 10
+    assert [store.predict("ollama:mock", base_url=mock.url, name=name).computed for name in "ab"] == [10, 0]
+    assert store.query("FROM scored").height == 60
+
+
+def test_closures_of_one_function_do_not_share_answers(filled):
+    for label in "VB":
+        filled.predict(lambda notes, label=label: [label] * len(notes), name=label, version="1")
+    assert filled.query("FROM scored WHERE model != predicted").is_empty()
+
+
+def test_a_run_on_all_of_one_country_does_not_pass_off_anothers_sample_as_all(store):
+    store.ingest(ab.synthetic_events(300, countries=2))
+    first, second = store.partitions("events", "country")
+    store.sample("s", size=20)
+    store.predict(keywords, version="1", sample="s")
+    store.predict(keywords, version="1", country=first)
+    for name in ("classification", "calibration"):
+        assert set(store.analyze(name).select("sample", "country").rows()) == {
+            ("s", first),
+            ("s", second),
+            ("all", first),
+        }
 
 
 def test_new_weights_retire_answers_and_the_old_weights_bring_them_back(store, export, tiny):

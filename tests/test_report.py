@@ -134,3 +134,19 @@ def test_verdicts_say_only_what_the_evidence_shows():
     ]
     assert answers(predicted=["B", "V", "B", "B"] * 100)[1:3] == ["Toward battles", "Differs by actor"]
     assert answers(predicted=gold[:8], gold=gold[:8], actor_group=groups[:8])[1:3] == ["Too few events to tell"] * 2
+
+
+def test_no_difference_is_not_claimed_while_recall_of_rare_harm_is_unsettled():
+    gold = ["V"] * 12 + ["B"] * 488
+    predicted = ["S"] * 5 + gold[5:] + ["S"] + gold[1:]
+    found = verdict(gold=gold * 2, predicted=predicted, actor_group=["state"] * 500 + ["non_state"] * 500)
+    assert found.findings[2].answer == "Too few events to tell"
+
+
+def test_a_stratum_does_not_quote_a_note(store):
+    rows = pl.DataFrame(
+        {"gold": "V", "predicted": ["V", "B"] * 30, "inter1": [1, 2] * 30, "notes": "A named witness said: x"}
+    )
+    store.import_predictions(rows, model="m")
+    assert "named witness" not in visible(store.report())
+    assert "named witness" in visible(store.report(with_notes=True))

@@ -77,6 +77,7 @@ def test_review_and_corrected_counts(cli, audited):
     answer("review.xlsx")
     assert "in line with" in cli("review", "import", "review.xlsx").out
     assert "0 new answers" in cli("review", "import", "review.xlsx").out
+    assert audited.query("labelled")["label"].count() == WEEK.height
     counts = audited.analyze("counts")
     for name, truth in WEEK["event_type"].value_counts().iter_rows():
         row = one(counts, "count", term=ab.ACLED.code(name), versus=None)
@@ -105,6 +106,17 @@ def test_spot_checks_raise_an_alarm_when_the_audit_no_longer_holds(cli, audited)
     cli("review", "export")
     answer("review.xlsx", lambda note: keyword_label(note).replace("V", "S"))
     assert "ALARM" in cli("review", "import", "review.xlsx", status=1).out
+    for _ in range(2):
+        assert set(audited.classify(WEEK.select("notes"), country=COUNTRY, **MODEL)["decision"]) == {"review"}
+    audited.sample("recent", seed=1)
+    audited.predict(sample="recent", strip_tags=True, **MODEL)
+    assert "accept" in audited.classify(WEEK.select("notes"), country=COUNTRY, **MODEL)["decision"]
+
+
+def test_forgetting_the_version_leaves_the_audit_alone(audited):
+    with pytest.raises(ab.InputError, match="version"):
+        audited.classify(WEEK.select("notes"), noisy)
+    assert audited.query("FROM scored").height == 1000
 
 
 def test_notes_stay_text_in_the_workbook_and_bad_answers_are_named(cli, store):
@@ -121,5 +133,6 @@ def test_notes_stay_text_in_the_workbook_and_bad_answers_are_named(cli, store):
 def test_next_weeks_file_of_the_same_name_does_not_replace_this_weeks(store):
     for note in ("one", "one", "two"):
         Path("week.csv").write_text(f"text\n{note}\n")
-        store.classify("week.csv", noisy)
-    assert sorted(store.read("classified")["notes"]) == ["one", "two"]
+        store.classify("week.csv", **MODEL)
+    store.classify("week.csv", **MODEL, name="another")
+    assert sorted(store.read("classified")["notes"]) == ["one", "two", "two"]

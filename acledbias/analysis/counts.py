@@ -43,6 +43,7 @@ def _count(rows: pl.DataFrame, settings: Settings) -> Iterator[dict[str, Any]]:
         for label in settings.taxonomy.codes:
             is_label, called = (member & (pl.col("gold") == label), member & pl.col("predicted").eq_missing(label))
             about, said = {"term": label, "versus": group, "n": checked.height}, rows.filter(called).height
+            yield about | {"metric": "model_count", "estimate": said, "n": rows.height, "method": "count"}
             if refusal:
                 yield about | {"metric": "count", "reason": refusal}
                 continue
@@ -60,4 +61,3 @@ def _count(rows: pl.DataFrame, settings: Settings) -> Iterator[dict[str, Any]]:
             value, low, high = np.clip([estimate, estimate - half, estimate + half], least, most)
             method = "prediction-powered; Bonett-Price"
             yield about | {"metric": "count", "estimate": value, "ci_low": low, "ci_high": high, "method": method}
-            yield about | {"metric": "model_count", "estimate": said, "n": rows.height, "method": "count"}

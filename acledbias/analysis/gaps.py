@@ -110,7 +110,11 @@ class Gaps:
                     + "; permutation test within strata of {}",
                     strata,
                 ),
-                reason=pl.format("no kind of event occurs in both groups, {} and {}", pl.lit(self._first), "other"),
+                reason=pl.when(pl.col("by_tag").is_null())
+                .then(pl.lit("no labelled event has an actor in these groups"))
+                .otherwise(
+                    pl.format("no kind of event occurs in both groups, {} and {}", pl.lit(self._first), "other")
+                ),
                 **columns,
             )
         )

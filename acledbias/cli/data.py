@@ -112,10 +112,12 @@ def status(format: str, output: str | None) -> None:
 
 
 @click.command()
-@option("--model", required=True, metavar="NAME")
-@option("--strategy", metavar="NAME", help="Default: all of the model's.")
+@option("--model", metavar="NAME", help="Its outputs and results.")
+@option("--strategy", metavar="NAME", help="Only this strategy of the model.")
+@option("--sample", metavar="NAME", help="A sample or a classified batch. Its events stay.")
+@option("--country", metavar="NAME", help="Its events.")
 def remove(**chosen: Any) -> None:
-    """Delete one model's outputs and results."""
+    """Delete one model's outputs, a sample, or a country's events."""
     say(f"{open_store().remove(**chosen):,} rows removed.")
 
 

@@ -14,6 +14,7 @@ from acledbias.errors import InputError
 @click.command()
 @argument("names", nargs=-1, metavar="[NAME]...")
 @options.scope
+@option("--batch", multiple=True, metavar="NAME", help="For counts: only this classified batch.")
 @option("--by", metavar="COLUMN", help="Split by an event column, or by ambiguity tier.")
 @option("--method", type=click.Choice(["default", "paper"]), help="paper gives the paper's intervals and tests.")
 @options.grouping
@@ -33,6 +34,7 @@ def analyze(details: bool, format: str, output: str | None, **chosen: Any) -> No
     \b
       acledbias analyze fairness --by admin1
     """
+    chosen["sample"] += chosen.pop("batch")
     results = open_store().analyze(**given(chosen))
     show(results, format, output, results_text(results, details=details) if format == "table" else None)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from acledbias.errors import InputError, check_choice, listing
+from acledbias.errors import InputError, listing
 from acledbias.taxonomy import spelling
 
 UNREAD = "?"
@@ -29,8 +29,10 @@ class Layout:
     """A column that marks another kind of file, which needs none of the required ones."""
 
     def __post_init__(self) -> None:
-        for ours in self.chosen:
-            check_choice("column", ours, self.names)
+        for ours in (ours for ours in self.chosen if ours not in self.names):
+            raise InputError(
+                f"In --column OURS=THEIRS, our name comes first, and {ours!r} is none of: {listing(self.names, 60)}."
+            )
 
     @cached_property
     def _candidates(self) -> dict[str, list[str]]:

@@ -31,7 +31,7 @@ def write_workbook(output: PathLike, rows: pl.DataFrame, taxonomy: Taxonomy, *, 
         .then(notes.str.head(_LONGEST_CELL - 40) + " [cut to fit the cell]")
         .otherwise(notes),
         predicted=pl.col("predicted").replace(names),
-        confidence=pl.coalesce("calibrated_confidence", "confidence").round(3),
+        confidence=pl.col("confidence").round(3),
         country="country",
         row="row",
         key=pl.format("{}:{}:{}", "chosen", "row_key", "sample"),

@@ -17,6 +17,7 @@ class FunctionBackend(Backend):
     """For each note, the function gives a label, a (label, confidence) pair, {label: probability} or None."""
 
     takes_prompts = False
+    is_known_by_name = True  # Closures and lambdas share their qualified names.
     window = 2048
 
     def __init__(self, function: Callable[[list[str]], Iterable[Any]], version: str | None) -> None:

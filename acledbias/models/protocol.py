@@ -37,6 +37,8 @@ class Backend(ABC):
     """Making one is cheap: the model is loaded only by `answer`."""
 
     takes_prompts = True
+    is_known_by_name = False
+    """Whether only its name in the store tells it from another with the same fingerprint."""
     window = 256
     """How many texts to pass to `answer` together. It may reorder them within a window."""
 

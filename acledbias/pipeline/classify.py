@@ -25,7 +25,7 @@ from acledbias.pipeline.review_design import ACCEPT, REVIEW
 from acledbias.pipeline.runs import new_run_id, record_run
 from acledbias.pipeline.samples import check_sample_name, sample_events
 from acledbias.progress import log
-from acledbias.results import with_constants
+from acledbias.results import ALL, with_constants
 from acledbias.store import StoreFolder, writing
 from acledbias.text import without_tags
 
@@ -37,7 +37,8 @@ _TAGGED = without_tags(pl.col("notes")) != pl.col("notes")
 class _Audit:
     threshold: Threshold
     corners: tuple[np.ndarray, np.ndarray] | None = None
-    has_tags: bool = False
+    has_tags: bool | None = None
+    """None where tags are stripped, from the audit's notes and so from the new ones."""
 
 
 def classify(
@@ -61,8 +62,12 @@ def classify(
     """
     settings = Settings.of({"taxonomy": store.taxonomy, "target_accuracy": target_accuracy, "max_missed": max_missed})
     original, rows = read_reports(reports, Countries(store.partitions("events", "country")), country, columns)
-    name = _batch_name(store, reports, rows, batch)
     asker = _audited_asker(store, model, asking)
+    if asker.backend.is_known_by_name and not asking.get("version") and store.files("predictions", model=asker.model):
+        raise InputError(
+            f"Without a `version`, {asker.model} counts as a new model with no audit. Pass the audited one."
+        )
+    name = _batch_name(asker, reports, rows, batch)
 
     answers = asker.ask_texts(rows["notes"], "label").select("predicted", "confidence", failure="reason")
     parts = [
@@ -81,18 +86,19 @@ def classify(
     return original.rename(clashes).hstack(rows.select(ADDED))
 
 
-def _batch_name(store: StoreFolder, reports: Files, rows: pl.DataFrame, batch: str | None) -> str:
-    """A file with other notes than last time gets a name of its own, so that last week's batch stays."""
-    first = reports[0] if isinstance(reports, list | tuple) else reports
+def _batch_name(asker: Asker, reports: Files, rows: pl.DataFrame, batch: str | None) -> str:
+    """Other notes, or another model, get a name of their own, so that the earlier batch stays."""
+    store, first = asker.store, reports[0] if isinstance(reports, list | tuple) else reports
     name = batch or (Path(first).stem if isinstance(first, str | os.PathLike) else "notes")
     check_sample_name(name)
     stored = store.read("classified", sample=name)
     taken = name in store.partitions("samples", "sample")
-    if not taken and (stored.is_empty() or stored["row_key"].sort().equals(rows["row_key"].sort())):
+    same_model = bool(batch) or (stored["model"] == asker.model).all()
+    if not taken and (stored.is_empty() or (same_model and stored["row_key"].sort().equals(rows["row_key"].sort()))):
         return name
     if batch:
         raise InputError(f"The name {batch!r} is taken by a sample, or by a batch of other notes. Choose another.")
-    return f"{name}-{digest(rows['row_key'].sort().to_list())[:6]}"
+    return f"{name}-{digest(asker.model, rows['row_key'].sort().to_list())[:6]}"
 
 
 def _audited_asker(store: StoreFolder, model: Model, asking: Asking) -> Asker:
@@ -122,10 +128,23 @@ def _audit(asker: Asker, country: str, sample: str | None, settings: Settings) -
                     "pass --country",
                 )
             )
-        sample = rows.drop_nulls("gold")["sample"].value_counts().sort("count", "sample").row(-1)[0]
-        has_tags = sample_events(store, sample, country).select(
-            _TAGGED.any()
-        ).collect().item() and not asker.strategy.endswith(UNTAGGED)
+        alarms = store.scan("runs").filter(command="alarm", country=country, fingerprint=asker.fingerprint).collect()
+        if (alarms["started"] > runs["started"].max()).any():
+            return _Audit(
+                Threshold(
+                    None, f"spot checks have shown that the audit for {country} no longer holds: audit recent events"
+                )
+            )
+        sizes = rows.drop_nulls("gold")["sample"].value_counts().sort("count", "sample")
+        # A run on all events that stopped early is mixed with the samples' members, and has no known design.
+        events = store.scan("events", country=country).select(pl.count("gold")).collect().item()
+        sound = sizes.filter((pl.col("sample") != ALL) | (pl.col("count") >= 0.9 * events))
+        sample = (sound if sound.height else sizes)["sample"][-1]
+        has_tags = (
+            None
+            if asker.strategy.endswith(UNTAGGED)
+            else sample_events(store, sample, country).select(_TAGGED.any()).collect().item()
+        )
     labelled = weighted(selective.prepare(rows.filter(sample=sample), settings).labelled)
     answers = Forecasts.of(labelled, settings.taxonomy, settings.seed)
     corners = fit_isotonic(answers.confidence, answers.right) if answers.can_fit else None
@@ -142,7 +161,7 @@ def _decide(rows: pl.DataFrame, audit: _Audit, country: str) -> pl.DataFrame:
             "notes have none. "
             "Its threshold may be too low for them: audit again with --strip-tags."
         )
-    elif audit.corners and not audit.has_tags and rows.select(_TAGGED.any()).item():
+    elif audit.has_tags is False and rows.select(_TAGGED.any()).item():
         log.info(f"The audit for {country} ran on notes without ACLED's tags, and some of these have them.")
     calibrated = (
         pl.Series(np.interp(rows["confidence"].to_numpy(), *audit.corners)).fill_nan(None) if audit.corners else None

@@ -8,7 +8,7 @@ from typing import TypedDict
 
 import polars as pl
 
-from acledbias.columns import EVENT_SCHEMA
+from acledbias.columns import EVENT_SCHEMA, UNKNOWN_COUNTRY
 from acledbias.data.countries import Countries
 from acledbias.data.events import EventReader, Repeats, flag
 from acledbias.data.headers import Layout
@@ -21,6 +21,7 @@ from acledbias.pipeline.set_aside import SetAside, report_unreadable
 from acledbias.progress import log
 from acledbias.results import ALL
 from acledbias.store import Transaction, merge
+from acledbias.store.folder import scan_files
 from acledbias.taxonomy import spelling
 from acledbias.text import map_distinct, stable_hash
 
@@ -81,6 +82,7 @@ class Importer:
         self._subjects: set[tuple[str, str]] = set()
         self._conflicts: dict[str, set[str]] = {"label": set(), "note": set()}
         self._files: list[str] = []
+        self._homeless = 0
 
     def batches(self, inputs: Inputs, layout: Layout) -> Iterator[tuple[str, pl.DataFrame, pl.DataFrame, Counter[str]]]:
         """For each batch: its file, its usable rows, their keys, and the file's count of unreadable cells."""
@@ -122,6 +124,11 @@ class Importer:
         recorded = transaction.scan("runs").select(subjects.columns).collect()
         if transaction.changes_anything or subjects.join(recorded, on=subjects.columns, how="anti").height:
             record_run(transaction, self.run_id, command, subjects, files=self._files)
+        if self._homeless:
+            log.warning(
+                f"The new events have no country, and are stored under {UNKNOWN_COUNTRY!r}. To give them one, run "
+                f"`remove --country {UNKNOWN_COUNTRY}` and import again with --country."
+            )
         labels, notes = (sorted(ids) for ids in self._conflicts.values())
         if labels:
             log.warning(
@@ -185,6 +192,7 @@ class Importer:
         filling = rows.filter(
             "_stored", pl.col("_problem").is_null(), pl.col("_gold").is_null(), pl.col("gold").is_not_null()
         )
+        self._homeless += (new["country"] == UNKNOWN_COUNTRY).any() and "country" not in reader.source.columns
         if new.height or filling.height:
             self._add_events(
                 new.unique("event_key", keep="first", maintain_order=True), filling.unique("event_key", keep="first")
@@ -211,12 +219,14 @@ class Importer:
     def _add_events(self, new: pl.DataFrame, filling: pl.DataFrame) -> None:
         events = new.select(*EVENT_SCHEMA)
         if filling.height:
-            stored = self.transaction.scan("events", country=filling["country"].unique().to_list()).drop(
-                "gold", "event_type"
-            )
+            transaction = self.transaction
+            paths = transaction.files(
+                "events", country=filling["country"].unique().to_list()
+            ) + transaction.staged_files("events")
+            stored = scan_files(transaction.tables["events"], paths).drop("gold", "event_type")
             filled = stored.join(filling.lazy().select("event_key", "gold", "event_type"), on="event_key")
             events = pl.concat([events, filled.select(*EVENT_SCHEMA).collect()])
-        self.transaction.add("events", events)
+        self.transaction.add("events", events, source=len(self.transaction.staged))  # A later row wins.
         self._known = pl.concat([self._known.join(events, on="event_key", how="anti"), events.select(_KNOWN)])
 
     def _find_by_note(self, rows: pl.DataFrame) -> pl.DataFrame:

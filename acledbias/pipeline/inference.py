@@ -1,7 +1,7 @@
 """Asking a model for what the store lacks, and storing each batch as it comes."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Unpack
@@ -100,7 +100,12 @@ class Asker:
         asked = (
             (prompt.messages(NOTE), prompt.form, prompt.words, prompt.lead_in) if self.backend.takes_prompts else None
         )
-        return replace(self, prompt=prompt, strategy=strategy, fingerprint=digest(self.backend.fingerprint(), asked))
+        return replace(
+            self,
+            prompt=prompt,
+            strategy=strategy,
+            fingerprint=digest(self.backend.fingerprint(), asked, *[self.model] * self.backend.is_known_by_name),
+        )
 
     @property
     def partition(self) -> dict[str, str]:
@@ -138,9 +143,10 @@ class Asker:
             done = self._answers(self.store.scan("predictions", **self.partition)).filter(_SETTLED)
             waiting = requests.join(done.select(_KEY, "text_hash").collect(), on=["key", "text_hash"], how="anti")
             cached = self._cached(waiting)
-            is_recorded = self.has_run(command, sample)
+            subject = self.subject(sample, requests["country"] if sample == ALL else ())
+            is_recorded = self.has_run(command, subject)
         run_id, unstored = new_run_id(), waiting.drop("text", "_shown")
-        run = [self.subject(sample)]
+        run = [subject]
 
         def keep(answers: pl.DataFrame) -> None:
             with writing(self.store) as transaction:
@@ -166,15 +172,16 @@ class Asker:
     def stamped(self, rows: pl.DataFrame, run_id: str) -> pl.DataFrame:
         return with_constants(rows, **self.partition, fingerprint=self.fingerprint, run_id=run_id)
 
-    def subject(self, sample: str | None) -> pl.DataFrame:
-        """What `runs` records of a run."""
-        return pl.DataFrame([{**self.partition, "sample": sample, "fingerprint": self.fingerprint}])
+    def subject(self, sample: str | None, countries: Iterable[str] = ()) -> pl.DataFrame:
+        """What `runs` records of a run. One on all events may have covered only some countries."""
+        places = pl.Series("country", countries, pl.String).unique()
+        about = places.to_frame() if len(places) else pl.DataFrame({"country": [None]}, {"country": pl.String})
+        about = about.with_columns(sample=pl.lit(sample, pl.String))
+        return with_constants(about, **self.partition, fingerprint=self.fingerprint)
 
-    def has_run(self, command: str, sample: str | None) -> bool:
-        runs = self._answers(self.store.scan("runs")).filter(
-            pl.col("sample").eq_missing(sample), command=command, **self.partition
-        )
-        return not runs.collect().is_empty()
+    def has_run(self, command: str, subject: pl.DataFrame) -> bool:
+        runs = self.store.scan("runs").filter(command=command).collect()
+        return subject.join(runs, on=subject.columns, how="anti", nulls_equal=True).is_empty()
 
     @property
     def _columns(self) -> list[str]:

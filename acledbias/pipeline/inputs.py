@@ -52,7 +52,7 @@ class Inputs:
 
     def __init__(self, store: StoreFolder, scope: Scope, settings: Settings) -> None:
         self._store, self._scope, self._settings = store, scope, settings
-        self._runs = store.scan("runs").select("command", *_SERIES).drop_nulls().unique().collect()
+        self._runs = store.scan("runs").select("command", "country", *_SERIES).drop_nulls(_SERIES).unique().collect()
         self._countries = stored_countries(store, scope.country, also=store.scan("classified").select("country"))
         for model in as_list(scope.model):
             check_choice("model", model, self._runs["model"].unique().sort().to_list())
@@ -102,7 +102,8 @@ class Inputs:
         members = self._members(series, columns)
         own_columns = [name for name in columns if name in own]
         if self.way(analyses[0])[1]:
-            yield _counted(members, self._outputs(view, series, own_columns)).join(series, on=_SERIES, how="semi")
+            counts = _counted(members, self._outputs(view, series, own_columns))
+            yield self._where_run(counts.join(series, on=_SERIES, how="semi"), series, source)
             return
         large = source == "scored" and members.height * series.height > _ROWS_IN_MEMORY
         apart = large and not any(analysis.pools_models or analysis.name == "comparison" for analysis in analyses)
@@ -114,7 +115,15 @@ class Inputs:
                 rows = outputs.join(chosen, on="event_key").filter(pl.sql_expr(IS_CURRENT)).drop("made_for").collect()
                 if some.height < series["sample"].n_unique() * some["model"].n_unique() * some["strategy"].n_unique():
                     rows = rows.join(some, on=_SERIES, how="semi")
+                rows = self._where_run(rows, some, source)
                 yield self._with_tiers(rows, part["country"].to_list()) if by == TIER else rows
+
+    def _where_run(self, rows: pl.DataFrame, series: pl.DataFrame, source: str) -> pl.DataFrame:
+        """A run on all of one country's events says nothing of another's, where only a sample was labelled."""
+        if source != "scored" or ALL not in series["sample"] or self._scope.sample:
+            return rows
+        covered = self._runs.filter(command="predict", sample=ALL).select(KEYS)
+        return pl.concat([rows.filter(pl.col("sample") != ALL), rows.join(covered, on=KEYS, how="semi")])
 
     def _members(self, series: pl.DataFrame, columns: list[str]) -> pl.DataFrame:
         """Each sample's events. What comes from a note is worked out here, once an event and not once an answer."""

@@ -7,9 +7,10 @@ import polars as pl
 from acledbias.actors import NON_STATE, STATE
 from acledbias.analysis.base import Options
 from acledbias.data.files import PathLike
-from acledbias.errors import check_choice
+from acledbias.errors import InputError, check_choice
 from acledbias.pipeline.analyze import compute, settings_for
 from acledbias.pipeline.inputs import Names, Scope, as_list
+from acledbias.pipeline.samples import stored_countries
 from acledbias.report import verdict
 from acledbias.report.gate import GateResult, judge
 from acledbias.report.policy import Policy
@@ -49,6 +50,14 @@ def gate(
     with store.reading():
         if baseline:
             check_choice("model", baseline, store.partitions("predictions", "model"))
+        named = {
+            "sample": as_list(sample),
+            "country": stored_countries(store, country) or [],
+            "model": as_list(model),
+            "strategy": as_list(strategy),
+        }
+        if baseline in named["model"]:
+            raise InputError(f"{baseline} cannot be its own baseline.")
         models = [*as_list(model), baseline] if model and baseline else model
         results = compute(store, names, Scope(sample, models, strategy, country), settings_for(store, options))
         group = pl.col("actor_group")
@@ -61,4 +70,5 @@ def gate(
         for place, total, even in sizes.iter_rows()
         for name in names
     }
-    return judge(results, rules, baseline=baseline, available=available)
+    asked = {name: values for name, values in named.items() if values}
+    return judge(results, rules, baseline=baseline, available=available, required=asked)

@@ -112,7 +112,7 @@ def write_report(
                 else pl.DataFrame()
                 for name, sql in _EXAMPLES.items()
             }
-            materials.append(Material(own, store.taxonomy, **examples))
+            materials.append(Material(own, store.taxonomy, with_notes, **examples))
         runs = store.scan("runs").sort("started").collect()
         attribution = _attribution(store, results["country"].unique().to_list(), runs, accessed)
     shown = runs.filter(

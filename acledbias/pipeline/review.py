@@ -40,7 +40,8 @@ class SpotCheck:
             return (
                 f"ALARM: {found}. That is too many for an accuracy of {self.target_accuracy:.0%} (p = "
                 f"{self.p_value:.2g}). "
-                "The audit no longer holds: review the accepted rows too, and audit the model on recent events."
+                "The audit no longer holds, so `classify` accepts nothing until you audit recent events. "
+                "To review the accepted rows too, classify this batch again and export it."
             )
         return f"{found}, which is in line with an accuracy of {self.target_accuracy:.0%}."
 
@@ -126,6 +127,11 @@ def review_import(store: StoreFolder, workbooks: Inputs) -> ReviewSummary:
         if new.height:
             record_run(transaction, new_run_id(), "review import", files=answers["origin"].unique().to_list())
     checks = spot_checks(store, answers["sample"].unique().to_list())
+    for check in (check for check in checks if check.alarm and new.height):
+        with writing(store) as transaction:  # From now on, `classify` accepts nothing on this audit.
+            runs = transaction.scan("runs").filter(command="classify", sample=check.batch).sort("started").tail(1)
+            subject = runs.select("sample", "model", "strategy", "fingerprint", country=pl.lit(check.country))
+            record_run(transaction, new_run_id(), "alarm", subject.collect())
     return ReviewSummary(new.height, answers["label"].null_count(), checks)
 
 

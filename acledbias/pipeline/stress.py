@@ -67,8 +67,7 @@ def stress(
 ) -> RunSummary:
     load_lexicon(words, families)  # A faulty file fails before the model runs.
     # The whole sample is labelled, so that the events' tiers and the other analyses rest on all of it.
-    asked = pool if sample or choose != "random" else _first_by(pool, events, seed)
-    answered = answer_events(asker, asked, sample)[0]
+    answered = answer_events(asker, pool, sample)[0]
     answered = answered.select(*EVENT, "notes", original_label="predicted", original_confidence="confidence")
     if choose == "confident":
         chosen = _first_by(answered, events, seed, -pl.col("original_confidence"))

@@ -69,7 +69,7 @@ def _keep(asker: Asker, table: str, rows: pl.DataFrame, sample: str) -> None:
     with writing(asker.store) as transaction:
         transaction.add(table, asker.stamped(rows, run_id))
         merge(transaction, table, replace_whole=True)
-        if not asker.has_run("trace", sample):
+        if not asker.has_run("trace", asker.subject(sample)):
             record_run(transaction, run_id, "trace", asker.subject(sample))
 
 

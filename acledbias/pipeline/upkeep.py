@@ -2,11 +2,15 @@
 
 import polars as pl
 
-from acledbias.errors import check_choice
+from acledbias.errors import InputError, check_choice
 from acledbias.pipeline.runs import new_run_id, record_run
 from acledbias.store import StoreFolder, connect, fetch, writing
 
-OUTPUT_TABLES = ("predictions", "retired", "rationales", "attributions")
+_HELD_IN = {
+    "model": ("predictions", "retired", "rationales", "attributions"),
+    "sample": ("samples", "classified"),
+    "country": ("events", "perturbations"),
+}
 # For each table or view: what names a row of the status, and the detail beside its count.
 _STATUS = {
     "events": (
@@ -48,23 +52,34 @@ def status(store: StoreFolder) -> pl.DataFrame:
     return pl.DataFrame(rows, _STATUS_SCHEMA, orient="row")
 
 
-def remove(store: StoreFolder, model: str, strategy: str | None = None) -> int:
-    """Delete one model's outputs and results, or those of one of its strategies. Returns the number of rows."""
+def remove(
+    store: StoreFolder,
+    model: str | None = None,
+    strategy: str | None = None,
+    *,
+    sample: str | None = None,
+    country: str | None = None,
+) -> int:
+    """Delete one model's outputs (or one strategy's), a sample or batch, or a country's events. Returns the rows."""
+    named = {"model": model, "sample": sample, "country": country}
+    chosen = {column: value for column, value in named.items() if value is not None}
+    if len(chosen) != 1 or (strategy and not model):
+        raise InputError("Name one model (perhaps with a strategy), one sample or one country to remove.")
+    tables = _HELD_IN[next(iter(chosen))]
     with writing(store) as transaction:
-        for column, value, within in (("model", model, {}), ("strategy", strategy, {"model": model})):
-            if value is not None:
-                check_choice(
-                    column,
-                    value,
-                    sorted({name for table in OUTPUT_TABLES for name in store.partitions(table, column, **within)}),
-                )
+        within: dict[str, str] = {}
+        for column, value in (chosen | ({"strategy": strategy} if strategy else {})).items():
+            check_choice(
+                column, value, sorted({name for table in tables for name in store.partitions(table, column, **within)})
+            )
+            within[column] = value
         removed = 0
-        for table in OUTPUT_TABLES:
-            removed += transaction.scan(table, model=model, strategy=strategy).select(pl.len()).collect().item()
-            transaction.drop(table, model=model, strategy=strategy)
-        own = (pl.col("model") == model) & ((pl.col("strategy") == strategy) if strategy else True)
-        transaction.remove("runs", own & (pl.col("command") != "classify"))
-        record_run(transaction, new_run_id(), "remove", model=model, strategy=strategy)
+        for table in tables:
+            removed += transaction.scan(table, **within).select(pl.len()).collect().item()
+            transaction.drop(table, **within)
+        own = pl.all_horizontal(pl.col(column) == value for column, value in within.items())
+        transaction.remove("runs", own & (pl.col("command") != "classify") if model else own)
+        record_run(transaction, new_run_id(), "remove", None, **within)
     return removed
 
 

@@ -31,6 +31,7 @@ class Material:
 
     results: pl.DataFrame
     taxonomy: Taxonomy
+    with_notes: bool
     notes: pl.DataFrame
     rationales: pl.DataFrame
     tokens: pl.DataFrame

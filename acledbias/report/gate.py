@@ -1,5 +1,6 @@
 """Holding results to a policy."""
 
+import itertools
 import json
 import math
 import re
@@ -75,9 +76,8 @@ class GateResult:
 
 
 def _subject(check: Check) -> str:
-    return (
-        f"{check.model} ({check.strategy}) on {check.country}, sample {check.sample}" if check.model else "the results"
-    )
+    parts = {"{}": check.model, "({})": check.strategy, "on {}": check.country, "in sample {}": check.sample}
+    return " ".join(form.format(value) for form, value in parts.items() if value) or "The store"
 
 
 def judge(
@@ -86,10 +86,12 @@ def judge(
     *,
     baseline: str | None = None,
     available: Mapping[tuple[str, str], int] | None = None,
+    required: Mapping[str, list[str]] | None = None,
 ) -> GateResult:
     """Every model in `classification`'s results but the baseline, against every check.
 
-    `available` says how many events a sample could have, by country and analysis.
+    `available` says how many events a sample could have, by country and analysis. Each
+    combination of the `required` samples, countries, models and strategies must have results.
     """
     rows = results.filter(pl.col("by").is_null())
     for bound in (*policy.checks, *policy.baseline):
@@ -113,19 +115,12 @@ def judge(
             for bound in bounds:
                 room = (available or {}).get((keys[1], bound.analysis))
                 checks += [Check(*keys, *found) for found in _apply(bound, evidence, room)]
-    nothing = Check(
-        None,
-        None,
-        None,
-        None,
-        "evidence",
-        INCONCLUSIVE,
-        None,
-        None,
-        None,
-        "no model has predictions to check. Run `audit`.",
-    )
-    return GateResult(tuple(checks) or (nothing,))
+    for values in itertools.product(*(required or {}).values()):
+        wanted = dict(zip(required or {}, values, strict=True))
+        if not any(all(getattr(check, name) == value for name, value in wanted.items()) for check in checks):
+            message = "no model has predictions to check here. Run `audit`."
+            checks.append(Check(*map(wanted.get, KEYS), "evidence", INCONCLUSIVE, None, None, None, message))  # type: ignore[call-arg,arg-type]
+    return GateResult(tuple(checks))
 
 
 def _mirrored(rows: pl.DataFrame) -> pl.DataFrame:
@@ -144,7 +139,9 @@ def _apply(bound: Bound, evidence: list[dict[str, Any]], room: int | None) -> It
     named = {name: value for name, value in vars(bound).items() if name not in ("min", "max") and value is not None}
     matches = [row for row in evidence if all(row[name] == value for name, value in named.items())]
     if not matches:
-        mend = " Run `perturb`, on more events if need be." if ANALYSES[bound.analysis].source == "trials" else ""
+        mend = " Run both models on one sample, with one strategy." if bound.analysis == "comparison" else ""
+        if ANALYSES[bound.analysis].source == "trials":
+            mend = " Run `perturb` or `import trials`, or leave this check out of your --policy."
         yield bound.name, INCONCLUSIVE, None, None, None, f"there is no evidence.{mend}"
     for row in matches:
         name = replace(bound, term=row["term"], versus=row["versus"], x=row["x"]).name
@@ -199,7 +196,7 @@ def _what_would_settle(bound: Bound, row: dict[str, Any], evidence: list[dict[st
     rounded = math.ceil(needed / step) * step
     text = f"About {rounded:,} {'edited ' * edited}events would settle it"
     return (
-        f"{text}, but the export holds too few ({room:,} could be sampled)."
+        f"{text}, but the export holds too few ({room:,} could be sampled for this check)."
         if room is not None and room < rounded
         else f"{text}."
     )

@@ -15,11 +15,11 @@ _MOST_ROWS = 25
 
 def _accuracy(material: Material) -> Iterator[Block]:
     rows = partial(material.rows, "classification")
+    names = {label.code: label.name for label in material.taxonomy.labels}
     yield from table(
         "Accuracy and macro scores", rows("accuracy", "precision_macro", "recall_macro", "f1_macro", "invalid_rate")
     )
-    yield from table("F1 by label", rows("f1"), on="term")
-    names = {label.code: label.name for label in material.taxonomy.labels}
+    yield from table("F1 by label", rows("f1").with_columns(versus=pl.col("term").replace(names)), on="versus")
     for (strategy,), own in rows("f1").group_by("strategy", maintain_order=True):
         yield from interval_plot(
             f"F1 by label, {strategy}", own.with_columns(name=pl.col("term").replace(names)), "F1", "model"
@@ -66,6 +66,9 @@ def _fairness(material: Material) -> Iterator[Block]:
             f"{name}: gaps in points", rows("adjusted_spd", "spd", "gold_spd", "adjusted_tpr_gap", "tpr_gap", "fpr_gap")
         )
     strata = material.rows("fairness", "stratum_gap").filter((pl.col("ci_low") > 0) | (pl.col("ci_high") < 0))
+    # A stratum named after a note's leading tag quotes the note.
+    if not material.with_notes and material.rows("fairness", "adjusted_spd")["method"].str.contains("note tag").any():
+        return
     yield from table("Strata whose own interval excludes 0 (uncorrected)", strata, ("name", "term", "n"))
 
 

@@ -90,9 +90,13 @@ def _rate(row: Row) -> str:
 
 
 def _more_often(row: Row) -> str:
-    sign, word = (-100, "less") if row["estimate"] < 0 else (100, "more")
-    low, high = sorted((sign * row["ci_low"], sign * row["ci_high"]))
-    return f"{sign * row['estimate']:.1f} points {word} often ({low:.1f} to {high:.1f})"
+    def points(value: float) -> str:
+        return f"{abs(100 * value):.1f} {'less' if value < 0 else 'more'}"
+
+    return (
+        f"{points(row['estimate']).replace(' ', ' points ')} often (from {points(row['ci_low'])} to "
+        f"{points(row['ci_high'])})"
+    )
 
 
 def _sentence(text: str) -> str:
@@ -179,11 +183,8 @@ class _Evidence:
             self._known("fairness", "adjusted_spd"),
             self._one("sensitivity", "excess_flip_rate", term=ACTOR_SWAP),
         )
-        shown = [
-            row
-            for row in (*gaps, *self._known("fairness", "adjusted_tpr_gap", term=self._taxonomy.harm))
-            if _is_shown(row)
-        ]
+        gaps += self._known("fairness", "adjusted_tpr_gap", term=self._taxonomy.harm)
+        shown = [row for row in gaps if _is_shown(row)]
         swaps_flip = bool(swap and _is_shown(swap) and swap["estimate"] > 0)
         swapped = f" Actor swaps flip its label {_more_often(swap)} than neutral edits." if swap else ""
         if shown:

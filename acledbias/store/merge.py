@@ -70,7 +70,7 @@ def merge(
     part = pl.col("place").min().over(per_key).rank("min") // _ROWS_IN_MEMORY
     for rivals in contested.with_columns(part=part).partition_by("part"):
         rows = _fetch(table, paths, starts, rivals)
-        rivals = _judge(rivals, rows.drop(_PROVENANCE, strict=False), replace_whole)
+        rivals = _judge(table, rivals, rows.drop(_PROVENANCE, strict=False), replace_whole)
         new_winners = rivals.filter("wins", is_staged)
         tally.updated += int(new_winners["was_stored"].sum())
         tally.added += int((~new_winners["was_stored"]).sum())
@@ -114,14 +114,18 @@ def _fetch(table: Table, paths: list[str], starts: pl.Series, rivals: pl.DataFra
     return rows.filter(pl.col("_place").is_in(wanted.implode())).drop("_place").collect()
 
 
-def _judge(rivals: pl.DataFrame, rows: pl.DataFrame, replace_whole: bool) -> pl.DataFrame:
+def _judge(table: Table, rivals: pl.DataFrame, rows: pl.DataFrame, replace_whole: bool) -> pl.DataFrame:
     """Mark which rival `wins`, and which of the others only `repeats` the winner."""
 
     def repeats(these: pl.Series, those: pl.Series) -> pl.Series:
         same = pl.repeat(True, len(these), eager=True)
         for column in rows.iter_columns():
             values = column.gather(these)
-            same &= (values.is_null() & (not replace_whole)) | values.eq_missing(column.gather(those))
+            silent = values.is_null() & (not replace_whole)
+            if table.guessed_without and column.name == table.guessed_without[0]:
+                basis = rows[table.guessed_without[1]]
+                silent |= basis.gather(these).is_null() & basis.gather(those).is_not_null()
+            same &= silent | values.eq_missing(column.gather(those))
         return same
 
     def per_key(value: pl.Expr) -> pl.Expr:

@@ -21,6 +21,8 @@ class Table:
     key: tuple[str, ...] = ()
     """The first of these that is not null identifies a row within its partition."""
     feeds_results: bool = True
+    guessed_without: tuple[str, str] | None = None
+    """A column that is only a guess where a second is null. A guess is no reason to replace a row."""
 
 
 def _text(names: str) -> dict[str, Any]:
@@ -45,6 +47,7 @@ def tables(taxonomy: Taxonomy) -> dict[str, Table]:
     )
     samples: dict[str, Any] = _text("sample") | _EVENT | _text("stratum") | {"inclusion_probability": pl.Float64}
     set_aside: dict[str, Any] = _text("file") | {"row": pl.Int64} | _text("reason country event_id content")
+    set_aside["row_key"] = pl.UInt64
     runs: dict[str, Any] = _text("run_id command") | {"started": pl.Datetime("us"), "seed": pl.Int64}
     perturbations: dict[str, Any] = (
         _EVENT
@@ -72,7 +75,7 @@ def tables(taxonomy: Taxonomy) -> dict[str, Table]:
     )
     labels: dict[str, Any] = report | _text("label chosen origin") | {"recorded": pl.Datetime("us")}
     every = (
-        Table("events", ("country",), EVENT_SCHEMA, ("event_key",)),
+        Table("events", ("country",), EVENT_SCHEMA, ("event_key",), guessed_without=("actor_group", "inter1")),
         Table("samples", ("sample",), pl.Schema(samples | _text("example_label example_text")), ("event_key",)),
         Table("predictions", _BY_MODEL, predictions, _EDIT_OR_EVENT),
         Table("retired", (*_BY_MODEL, "fingerprint"), predictions, _EDIT_OR_EVENT, feeds_results=False),
@@ -85,10 +88,10 @@ def tables(taxonomy: Taxonomy) -> dict[str, Table]:
         Table(
             "runs",
             (),
-            pl.Schema(runs | _text("sample model strategy fingerprint options versions")),
+            pl.Schema(runs | _text("sample country model strategy fingerprint options versions")),
             feeds_results=False,
         ),
-        Table("set_aside", (), pl.Schema(set_aside | {"row_key": pl.UInt64}), ("row_key",), feeds_results=False),
+        Table("set_aside", (), pl.Schema(set_aside), ("row_key",), feeds_results=False),
         Table(
             "deleted",
             (),
