@@ -207,11 +207,7 @@ def _attributions(material: Material) -> Iterator[Block]:
 
 
 def _counts(material: Material) -> Iterator[Block]:
-    rows = (
-        material.rows("counts", "count", "model_count")
-        .drop_nulls("estimate")
-        .with_columns(pl.col("versus").fill_null("all"))
-    )
+    rows = material.rows("counts", "count", "model_count").with_columns(pl.col("versus").fill_null("all"))
     yield from table("Events of each type", rows, ("versus", "term"))
 
 
