@@ -154,6 +154,12 @@ def test_a_mistake_gets_one_message_and_changes_nothing(cli, worked, arguments, 
     assert snapshot(worked) == before
 
 
+def test_classify_does_not_write_over_its_input(cli):
+    Path("week.csv").write_text("notes\nTroops clashed with rebels.\n")
+    assert "another name" in cli("classify", "*.csv", "--model", "ollama:x", "-o", "./week.csv", status=2).err
+    assert Path("week.csv").read_text() == "notes\nTroops clashed with rebels.\n"
+
+
 def test_the_library_prints_nothing(store, export, capfd):
     store.audit(export, noisy, size=700)
     assert capfd.readouterr() == ("", "")

@@ -1,5 +1,6 @@
 """Commands that put a model to work, or make one."""
 
+from pathlib import Path
 from typing import Any
 
 import click
@@ -8,6 +9,7 @@ from click import argument, option
 from acledbias.cli import options
 from acledbias.cli.options import given, open_store
 from acledbias.cli.output import say, show
+from acledbias.errors import InputError
 
 
 @click.command()
@@ -26,6 +28,10 @@ def classify(format: str, output: str | None, **chosen: Any) -> None:
     \b
       acledbias classify week.csv --model hf:my-classifier --country Mali -o labelled.csv
     """
+    from acledbias.data.files import find_files
+
+    if output and Path(output).exists() and any(map(Path(output).samefile, find_files(chosen["reports"]))):
+        raise InputError(f"{output} is one of the files to classify. Choose another name for --output.")
     show(open_store().classify(**given(chosen)), format, output)
 
 
