@@ -107,6 +107,7 @@ def test_an_exported_adapter_answers_in_ollama_as_it_does_here(cli, world, ollam
     assert json.loads(Path("adapter/adapter_config.json").read_text())["base_model_name_or_path"] == SMOL
     cli("train", "export", "adapter", "-o", "merged")
     assert isinstance(transformers.AutoConfig.from_pretrained("merged"), transformers.LlamaConfig)
+    assert json.loads(Path("merged/config.json").read_text())["rope_theta"] == 100_000
     ollama.create("trained", "merged")
     for spec in ("hf:adapter", "ollama:trained"):
         world.predict(spec, sample="s", base_url=ollama.url)

@@ -1,5 +1,6 @@
 """Merging an adapter into its base, for Ollama."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -19,6 +20,11 @@ def export_merged(checkpoint: Checkpoint, prompt: Prompt, output: Path) -> None:
         )
     tokenizer = load_tokenizer(checkpoint)
     load_model(checkpoint).merge_and_unload().save_pretrained(output)
+    # Ollama ignores the `rope_parameters` that transformers saves, and would serve another model without a word.
+    config = checkpoint.base.config
+    rope = config.get("rope_parameters") or {}
+    flat = {"rope_theta": rope["rope_theta"], "rope_scaling": rope} if "rope_theta" in rope else {}
+    (output / "config.json").write_text(json.dumps(flat | config, indent=2), encoding="utf-8")
     tokenizer.save_pretrained(output)
     for name in (SEEN_EVENTS, "README.md"):
         if (checkpoint.folder / name).exists():
