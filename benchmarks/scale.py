@@ -57,13 +57,13 @@ def _measure(scratch, rows, models):
     timed(["gate"], store.gate)
     timed(["report"], store.report)
     timed(["perturb", "--preview"], store.preview)
-    timed([], lambda: store.perturb(_model, sample="s"), "predict and perturb a sample with a function")
+    timed([], lambda: store.perturb(_model, sample="s", version="1"), "predict and perturb a sample with a function")
     timed(
         ["analyze", "sensitivity", "phrases", "clusters"], lambda: store.analyze(["sensitivity", "phrases", "clusters"])
     )
     timed(
         [],
-        lambda: store.classify(_events(min(rows, 100_000), rows), _model),
+        lambda: store.classify(_events(min(rows, 100_000), rows), _model, version="1"),
         "classify up to 100,000 notes with a function",
     )
     timed(["review", "export", scratch / "review.xlsx"])
