@@ -78,7 +78,7 @@ def _ranked(events: pl.DataFrame) -> pl.DataFrame:
 _USES = ("confidence", PROBABILITIES, "gold", "note_cues", "actor1")
 
 
-@analysis("event_id", "predicted", uses=_USES, pools_models=True, per_event=event_scores)
+@analysis("event_id", "predicted", uses=_USES, spans=("model",), pools_models=True, per_event=event_scores)
 def ambiguity(data: Data) -> Iterator[pl.DataFrame]:
     """Each event's ambiguity score with its tier (in `versus`) and components, and each tier's share.
 
@@ -100,7 +100,7 @@ def ambiguity(data: Data) -> Iterator[pl.DataFrame]:
         yield result(listed, metric, pl.col(metric), method="per event", reason="its answers have no confidence")
 
 
-@analysis("event_id", "predicted", uses=_USES, pools_models=True, per_event=event_disagreements)
+@analysis("event_id", "predicted", uses=_USES, spans=("model",), pools_models=True, per_event=event_disagreements)
 def disagreements(data: Data) -> Iterator[pl.DataFrame]:
     """How often the models differ, and the most divided events, ranked in `x`, with their votes in `versus`.
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
@@ -12,7 +13,7 @@ from acledbias.actors import GROUPINGS, Grouping, GroupingLike, as_grouping
 from acledbias.analysis.cues import note_cues
 from acledbias.errors import InputError, check_choice, listing
 from acledbias.frames import Frame, as_lazy
-from acledbias.resample.arrays import check_resamples
+from acledbias.resample.arrays import Ints, check_resamples
 from acledbias.results import ALL, KEYS, RESULT_SCHEMA, conform
 from acledbias.taxonomy import ACLED, Taxonomy
 from acledbias.text import leading_tag, map_distinct, stable_hash
@@ -90,6 +91,11 @@ class Data:
         parts = rows.partition_by("unit", as_dict=True)
         return ((unit, parts.get((unit,), rows.clear())) for unit in self.units["unit"])
 
+    def slices(self, rows: pl.DataFrame) -> list[slice]:
+        """Where each unit's rows are, in rows that are sorted by unit."""
+        edges = np.searchsorted(rows["unit"].to_numpy(), np.arange(self.units.height + 1, dtype=np.uint32))
+        return [slice(start, end) for start, end in pairwise(edges.tolist())]
+
 
 @dataclass(frozen=True)
 class Analysis:
@@ -103,6 +109,10 @@ class Analysis:
     source: str = "scored"
     counted: bool = False
     """Whether it depends only on how many rows there are of each kind."""
+    spans: tuple[str, ...] = ()
+    """The keys whose rows it needs together. A large input may come in parts by the others."""
+    parts: tuple["Analysis", ...] = ()
+    """The same work in pieces that each need less, for a store to run in its place."""
     pools_models: bool = False
     adds_pooled_model: bool = False
     correction: str = "holm"
@@ -138,7 +148,8 @@ class Analysis:
             raise InputError(f"`{self.name}` has no output for each event.")
         data = self.prepare(frame, Settings.of(options))
         keys = data.units.drop("by_value", *["model"] * self.pools_models)
-        return keys.join(self.per_event(data), on="unit", maintain_order="right").drop("unit")
+        events = self.per_event(data).cast({pl.selectors.enum(): pl.String})
+        return keys.join(events, on="unit", maintain_order="right").drop("unit")
 
     def prepare(self, frame: Frame, settings: Settings) -> Data:
         rows = _with_derived(as_lazy(frame))
@@ -152,24 +163,34 @@ class Analysis:
             table = rows.group_by(present).agg(count.cast(pl.Int64).alias(COUNT)).collect()
         else:
             table = rows.select(present).collect()
-        table = table.with_columns(pl.lit(None, pl.String).alias(name) for name in columns if name not in have)
-        table = table.with_columns(
-            pl.col(KEYS).cast(pl.String),
-            by_value=pl.col(settings.by).cast(pl.String) if settings.by else pl.lit(None, pl.String),
+        by_value = pl.col(settings.by).cast(pl.String) if settings.by else pl.lit(None, pl.String)
+        table = _read_values(table.with_columns(by_value=by_value), settings.taxonomy)
+        absent = _read_values(
+            pl.DataFrame(schema={name: pl.String for name in columns if name not in have}), settings.taxonomy
         )
-        table = _read_values(table, settings.taxonomy)
+        table = table.with_columns(pl.lit(None, dtype).alias(name) for name, dtype in absent.schema.items())
         if GROUP in (*self.needs, *self.uses):
             table = table.with_columns(settings.grouping.group.alias(GROUP))
-        keys = [*KEYS, "by_value"]
         if self.pools_models:
             table = table.with_columns(model=pl.lit(ALL))
         if self.adds_pooled_model:
+            table = table.with_columns(pl.col("model").cast(pl.String))
             copy = table.drop_nulls("model").with_columns(model=pl.lit(ALL))
             table = pl.concat([table.with_columns(pooled=False), copy.with_columns(pooled=True)])
-        units = table.select(keys).unique().sort(keys).with_row_index("unit")
-        if units.height == 1:
-            return Data(table.with_columns(unit=pl.lit(0, pl.UInt32)), units, settings)
-        return Data(table.join(units, on=keys, nulls_equal=True, maintain_order="left"), units, settings)
+        return Data(*_in_units(table), settings)
+
+
+def _in_units(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The rows with a `unit` in place of their keys, and the units in the keys' order."""
+    keys = [*KEYS, "by_value"]
+    varying = [name for name in keys if rows[name].ne_missing(rows[name].head(1)).any()]
+    units = rows.lazy().select(keys).unique(varying).collect() if varying else rows.head(1).select(keys)
+    units = units.sort(pl.col(keys).cast(pl.String)).with_row_index("unit")
+    unit = pl.lit(0, pl.UInt32)
+    if varying:
+        found = rows.lazy().select(varying).join(units.lazy(), on=varying, nulls_equal=True, maintain_order="left")
+        unit = pl.lit(found.select("unit").collect().to_series())
+    return rows.drop(keys).with_columns(unit=unit), units.with_columns(pl.col(keys).cast(pl.String))
 
 
 def analysis(
@@ -195,8 +216,19 @@ def _with_derived(rows: pl.LazyFrame) -> pl.LazyFrame:
     return rows.with_columns(**{name: value for name, value in derived.items() if name not in have})
 
 
+def label_type(taxonomy: Taxonomy) -> pl.Enum:
+    """The type of `gold` and `predicted` in prepared rows."""
+    return pl.Enum(taxonomy.codes)
+
+
+def positions(labels: pl.Series, taxonomy: Taxonomy) -> Ints:
+    """Each prepared label's place in the taxonomy. An invalid answer comes after them all."""
+    return labels.to_physical().cast(pl.Int64).fill_null(len(taxonomy.codes)).to_numpy()
+
+
 def _read_values(rows: pl.DataFrame, taxonomy: Taxonomy) -> pl.DataFrame:
     """Labels as codes. A prediction that is no label is an invalid answer; such a gold label is a mistake."""
+    labels = label_type(taxonomy)
 
     def strictly(name: str, read: Callable[[str], object], choices: Sequence[str]) -> Callable[[str], object]:
         def checked(text: str) -> object:
@@ -207,16 +239,19 @@ def _read_values(rows: pl.DataFrame, taxonomy: Taxonomy) -> pl.DataFrame:
         return checked
 
     readers: dict[str, tuple[Callable[[str], object], Any]] = {
-        "gold": (strictly("gold", taxonomy.code, taxonomy.codes), pl.String),
+        "gold": (strictly("gold", taxonomy.code, taxonomy.codes), labels),
+        "predicted": (taxonomy.code, labels),
         "actor_group": (
             strictly("actor_group", actors.group_name, (actors.STATE, actors.NON_STATE, actors.EXTERNAL)),
             pl.String,
         ),
-        **dict.fromkeys(("predicted", "label", "original_label"), (taxonomy.code, pl.String)),
+        **dict.fromkeys(("label", "original_label"), (taxonomy.code, pl.String)),
         **dict.fromkeys(("inter1", "inter2"), (actors.inter_code, pl.Int8)),
     }
     rows = rows.with_columns(
-        map_distinct(rows[name], *reader) for name, reader in readers.items() if name in rows.columns
+        map_distinct(rows[name], read, dtype)
+        for name, (read, dtype) in readers.items()
+        if name in rows.columns and not rows.schema[name] == dtype == labels
     )
     fractions = ("confidence", "original_confidence", "inclusion_probability", *taxonomy.probability_columns)
     for name in (name for name in fractions if name in rows.columns):
@@ -264,6 +299,6 @@ def result(
     return about.with_columns(**{name: column(value) for name, value in values.items()})
 
 
-def records(unit: int, rows: Iterable[dict[str, Any]]) -> pl.DataFrame:
-    """One unit's result rows, from dictionaries."""
-    return pl.DataFrame([row | {"unit": unit} for row in rows], _PART, strict=False)
+def records(by_unit: Iterable[tuple[int, Iterable[dict[str, Any]]]]) -> pl.DataFrame:
+    """Result rows, from each unit's dictionaries."""
+    return pl.DataFrame([row | {"unit": unit} for unit, rows in by_unit for row in rows], _PART, strict=False)

@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from acledbias.analysis.base import PROBABILITIES, Data, Settings, analysis, records
-from acledbias.analysis.calibrators import FEWEST_EVENTS, FOLDS, Forecasts, fit_isotonic, scale_confidence
+from acledbias.analysis.calibrators import FEWEST_EVENTS, FOLDS, Forecasts, fit_isotonic, ranked, scale_confidence
 from acledbias.resample import bootstrap
 from acledbias.resample.arrays import Floats
-from acledbias.resample.bootstrapping import draw_tables
+from acledbias.resample.bootstrapping import bootstrap_limit, draw_tables
 from acledbias.resample.rates import wilson
 
 FORECAST_COLUMNS = (PROBABILITIES, "event_id", "text_hash")
@@ -25,8 +25,8 @@ def calibration(data: Data) -> Iterator[pl.DataFrame]:
 
     Needs `gold`, `predicted` and `confidence`. Every event is scored by a fit that did not see it.
     """
-    for unit, rows in data.each_unit(data.labelled):
-        yield records(unit, _calibrate(Forecasts.of(rows, data.settings.taxonomy, data.settings.seed), data.settings))
+    forecasts = Forecasts.each(data, ranked(data.labelled, data.settings))
+    yield records(enumerate(_calibrate(answers, data.settings) for answers in forecasts))
 
 
 def _calibrate(answers: Forecasts, settings: Settings) -> Iterator[dict[str, Any]]:
@@ -37,24 +37,20 @@ def _calibrate(answers: Forecasts, settings: Settings) -> Iterator[dict[str, Any
     forecasts, temperature = answers.cross_fitted() if answers.can_fit else ({"raw": answers.confidence}, None)
     losses = {term: (forecast - answers.right) ** 2 for term, forecast in forecasts.items()}
 
-    def mean(values: Floats) -> dict[str, Any]:
-        return vars(bootstrap(values, resamples=settings.resamples, seed=settings.seed)) | {"n": n}
+    def mean(values: Floats, method: str) -> dict[str, Any]:
+        if settings.method != "paper" and (limit := bootstrap_limit(values)):
+            return vars(limit) | {"n": n, "method": f"{method}; its limit for many events"}
+        return vars(bootstrap(values, resamples=settings.resamples, seed=settings.seed)) | {"n": n, "method": method}
 
     for term, forecast in forecasts.items():
         method = "percentile bootstrap" + (f"; cross-fitted in {FOLDS} folds" if term != "raw" else "")
-        yield {"term": term, "metric": "brier", "method": method} | mean(losses[term])
+        yield {"term": term, "metric": "brier"} | mean(losses[term], method)
         if term == "constant":
             continue
         if "constant" in losses:
-            gain = mean(losses["constant"] - losses[term])
+            gain = mean(losses["constant"] - losses[term], f"paired {method}")
             remark = None if gain["ci_low"] > 0 else "not shown to beat a constant forecast"
-            yield {
-                "term": term,
-                "versus": "constant",
-                "metric": "brier_gain",
-                "method": f"paired {method}",
-                "remark": remark,
-            } | gain
+            yield {"term": term, "versus": "constant", "metric": "brier_gain", "remark": remark} | gain
         yield from ({"term": term} | row for row in _reliability(forecast, answers.right, settings))
 
     if temperature is None:

@@ -1,12 +1,13 @@
 """Maps from a model's confidence to its chance of being right."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
+from acledbias.analysis.base import Data, Settings, positions
 from acledbias.resample.arrays import Floats, Ints
-from acledbias.taxonomy import Taxonomy
 from acledbias.text import seeded_rank
 
 FOLDS = 5
@@ -61,11 +62,27 @@ def scale_confidence(confidence: Floats, temperature: float) -> Floats:
     return scaled
 
 
+def ranked(rows: pl.DataFrame, settings: Settings) -> pl.DataFrame:
+    """Labelled rows by unit, then from the least confident up, in an order that the input's does not affect.
+
+    Those without a confidence come first, and an invalid answer has none.
+    """
+    rows = rows.with_columns(confidence=pl.when(pl.col("predicted").is_not_null()).then("confidence"))
+    if "text_hash" in rows.columns:
+        # Copies of a note share a fold, so that no fit has seen the text that it scores.
+        identities = ["text_hash", "event_id"] if rows["text_hash"].has_nulls() else ["text_hash"]
+        fold = pl.coalesce(seeded_rank(settings.seed, "fold", name) for name in identities) % FOLDS
+        rows = rows.lazy().with_columns(fold=fold.cast(pl.Int8)).drop("text_hash", "event_id").collect()
+    ties = ("gold", "predicted", "weight", "fold", *settings.taxonomy.probability_columns)
+    return rows.sort("unit", "confidence", *(name for name in ties if name in rows.columns and rows[name].count()))
+
+
 @dataclass(frozen=True)
 class Forecasts:
     """One unit's answers that have a confidence, sorted by it."""
 
-    rows: pl.DataFrame
+    rows: slice
+    """Where they are among the `ranked` rows."""
     confidence: Floats
     right: Floats
     logits: Floats
@@ -75,27 +92,24 @@ class Forecasts:
     on_vector: bool
 
     @classmethod
-    def of(cls, rows: pl.DataFrame, taxonomy: Taxonomy, seed: int) -> "Forecasts":
-        rows, columns = rows.drop_nulls(["gold", "predicted", "confidence"]), taxonomy.probability_columns
-        on_vector = not any(rows[name].has_nulls() for name in columns)
-        # Copies of a note share a fold, so that no fit has seen the text that it scores.
-        identity = next((name for name in ("text_hash", "event_id") if not rows[name].has_nulls()), None)
-        ties = [identity] if identity else columns * on_vector
-        rows = rows.sort("confidence", *ties, "predicted", "gold")
-        if identity:
-            fold = rows.select(seeded_rank(seed, "fold", identity) % FOLDS).to_series().to_numpy().astype(np.int64)
-        else:
-            fold = np.random.default_rng(seed).permutation(rows.height) % FOLDS
-        confidence, right = rows["confidence"].to_numpy(), (rows["gold"] == rows["predicted"]).to_numpy()
-        if on_vector:
-            place = {code: at for at, code in enumerate(taxonomy.codes)}
-            given, true = (
-                rows[name].replace_strict(place, return_dtype=pl.Int64).to_numpy() for name in ("predicted", "gold")
-            )
-            logits = _as_logits(np.array([rows[name].to_numpy() for name in columns]))
-        else:
-            given, true, logits = (np.zeros(rows.height, np.int64), (~right).astype(np.int64), _odds_logits(confidence))
-        return cls(rows, confidence, right.astype(float), logits, given, true, fold, on_vector)
+    def each(cls, data: Data, rows: pl.DataFrame) -> Iterator["Forecasts"]:
+        """One for each unit, from `ranked` rows."""
+        taxonomy = data.settings.taxonomy
+        confidences, folds = rows["confidence"].to_numpy(), rows["fold"].fill_null(-1).to_numpy()
+        predicted, gold = (positions(rows[name], taxonomy) for name in ("predicted", "gold"))
+        columns = rows.select(taxonomy.probability_columns)
+        vectors = columns.to_numpy().T if all(column.count() for column in columns) else None
+        for unit in data.slices(rows):
+            own = slice(unit.start + np.count_nonzero(np.isnan(confidences[unit])), unit.stop)
+            confidence, right, fold = confidences[own], predicted[own] == gold[own], folds[own].astype(np.int64)
+            if nameless := np.count_nonzero(fold < 0):
+                fold[fold < 0] = np.random.default_rng(data.settings.seed).permutation(nameless) % FOLDS
+            if vectors is not None and not np.isnan(vectors[:, own]).any():
+                given, true, logits, on_vector = predicted[own], gold[own], _as_logits(vectors[:, own]), True
+            else:
+                true, logits, on_vector = (~right).astype(np.int64), _odds_logits(confidence), False
+                given = np.zeros_like(true)
+            yield cls(own, confidence, right.astype(float), logits, given, true, fold, on_vector)
 
     @property
     def can_fit(self) -> bool:
@@ -105,7 +119,8 @@ class Forecasts:
         """Each event's forecasts from fits to the other folds, and the temperature fitted to all."""
         true_logit = self.logits[self.true, np.arange(len(self.true))]
         forecasts = {name: np.empty(len(self.fold)) for name in ("isotonic", "temperature", "constant")}
-        for fold in np.unique(self.fold):
+        overall = _fit_in_two_steps(self.logits, true_logit)
+        for fold in np.flatnonzero(np.bincount(self.fold)):
             seen, unseen = self.fold != fold, np.flatnonzero(self.fold == fold)
             corners = fit_isotonic(self.confidence[seen], self.right[seen])
             forecasts["isotonic"][unseen] = np.interp(self.confidence[unseen], *corners)
@@ -113,7 +128,7 @@ class Forecasts:
             temperature = _fit_in_two_steps(self.logits.compress(seen, 1), true_logit[seen])
             chances = _softmax(self.logits[:, unseen], 1 / temperature)
             forecasts["temperature"][unseen] = chances[self.given[unseen], np.arange(len(unseen))]
-        return {"raw": self.confidence, **forecasts}, _fit_in_two_steps(self.logits, true_logit)
+        return {"raw": self.confidence, **forecasts}, overall
 
 
 def _fit_in_two_steps(logits: Floats, true_logit: Floats) -> float:

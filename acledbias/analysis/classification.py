@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from acledbias.analysis.base import COUNT, Data, analysis, result
+from acledbias.analysis.base import COUNT, Data, analysis, positions, result
 from acledbias.analysis.gaps import rate
 from acledbias.resample.arrays import Floats, Ints
 from acledbias.resample.bootstrapping import draw_tables
@@ -22,12 +22,9 @@ def classification(data: Data) -> Iterator[pl.DataFrame]:
     Needs `gold` and `predicted`.
     """
     codes, units, rows = data.settings.taxonomy.codes, data.units.select("unit"), data.labelled
-    place = {code: at for at, code in enumerate(codes)}
     confusion = np.zeros((units.height, len(codes), len(codes) + 1), np.int64)
-    cell = [
-        rows[name].replace_strict(place, default=len(codes), return_dtype=pl.Int64) for name in ("gold", "predicted")
-    ]
-    np.add.at(confusion, (rows["unit"].to_numpy(), *(column.to_numpy() for column in cell)), rows[COUNT].to_numpy())
+    cell = (positions(rows[name], data.settings.taxonomy) for name in ("gold", "predicted"))
+    np.add.at(confusion, (rows["unit"].to_numpy(), *cell), rows[COUNT].to_numpy())
     right, true, called = _margins(confusion)
     total = true.sum(1)
 

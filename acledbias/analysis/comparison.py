@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from acledbias.analysis.base import COUNT, GROUP, Data, analysis, records, result
+from acledbias.analysis.base import COUNT, GROUP, Data, analysis, positions, records, result
 from acledbias.analysis.flips import FEWEST_EVENTS, event_method, mean_gap_bounds
 from acledbias.analysis.gaps import Gaps, counted, rate, with_strata
 from acledbias.analysis.legitimization import legitimization
@@ -37,8 +37,10 @@ def rivals(units: pl.DataFrame, aspect: str) -> pl.DataFrame:
     )
 
 
-@analysis("event_id", "gold", "predicted", uses=(GROUP, "sub_event_type", "note_tag"))
-def comparison(data: Data) -> Iterator[pl.DataFrame]:
+@analysis(
+    "event_id", "gold", "predicted", uses=(GROUP, "sub_event_type", "note_tag"), name="comparison", spans=_ASPECTS
+)
+def _of_predictions(data: Data) -> Iterator[pl.DataFrame]:
     """Differences in accuracy, `delta_lb` and `adjusted_spd`: this row's unit minus the one in `versus`.
 
     `term` says whether they differ in model, strategy or country. Models and strategies are compared
@@ -74,7 +76,7 @@ def _between_countries(data: Data) -> Iterator[pl.DataFrame]:
 
 
 def _paired(data: Data, rows: pl.DataFrame, pairs: pl.DataFrame) -> Iterator[pl.DataFrame]:
-    codes, parts = data.settings.taxonomy.codes, rows.partition_by("unit", as_dict=True)
+    parts = rows.partition_by("unit", as_dict=True)
     found: dict[str, list[Any]] = {}
     for units in (
         data.units.group_by("sample", "country", "by_value").agg("unit").sort(pl.col("unit").list.first())["unit"]
@@ -87,8 +89,8 @@ def _paired(data: Data, rows: pl.DataFrame, pairs: pl.DataFrame) -> Iterator[pl.
         answers = answers.join(events.select("event_id", "place"), on="event_id")
         # One row an event and one column a unit: the label's position, with one for invalid and -1 for unasked.
         given = np.full((events.height, len(units)), -1, np.int8)
-        label = answers["predicted"].replace_strict(codes, range(len(codes)), default=len(codes), return_dtype=pl.Int8)
-        given[answers["place"].to_numpy(), units.search_sorted(answers["unit"]).to_numpy()] = label.to_numpy()
+        label = positions(answers["predicted"], data.settings.taxonomy)
+        given[answers["place"].to_numpy(), units.search_sorted(answers["unit"]).to_numpy()] = label
         if np.count_nonzero(given >= 0) < answers.height:
             raise InputError("`comparison` needs one row for each event_id, model and strategy, but some repeat.")
         columns = tuple(units.search_sorted(own[name]).to_numpy() for name in ("unit", "rival"))
@@ -214,8 +216,9 @@ def unpaired_difference(pairs: pl.DataFrame, estimates: pl.DataFrame) -> pl.Data
     uses=("original_confidence", "confidence", "keeps_label"),
     name="comparison",
     source="trials",
+    spans=_ASPECTS,
 )
-def flip_comparison(data: Data) -> Iterator[pl.DataFrame]:
+def _of_flips(data: Data) -> Iterator[pl.DataFrame]:
     """Differences in the rate of flips under changes of wording. Models and strategies are paired by edit."""
     trials = with_flips(data.rows).filter(IS_WORDING)
     parts = dict(data.each_unit(trials.select("unit", "event_id", "edit_key", pl.col("flipped").cast(pl.Float64))))
@@ -236,24 +239,18 @@ def flip_comparison(data: Data) -> Iterator[pl.DataFrame]:
             "n": len(gaps),
         }
         method = "paired by edit; Bonett-Price over events; permutation test"
-        yield records(
-            unit,
-            [
-                row
-                | {
-                    "p_value": test.p_value if len(gaps) >= FEWEST_EVENTS else None,
-                    "method": method,
-                    "reason": "they share no edits",
-                }
-            ],
-        )
+        p_value = test.p_value if len(gaps) >= FEWEST_EVENTS else None
+        yield records([(unit, [row | {"p_value": p_value, "method": method, "reason": "they share no edits"}])])
     if trials.height and (countries := rivals(data.units, "country")).height:
         estimates = event_method(trials.drop("edit_key").with_columns(term=pl.lit("")), data.settings)
         yield unpaired_difference(countries, next(part for part in estimates if part["metric"][0] == "flip_rate"))
 
 
-COMPARISONS = (
-    replace(comparison, compute=_between_models),
-    replace(comparison, compute=_between_countries, needs=("gold", "predicted"), counted=True),
-    flip_comparison,
+comparison = replace(
+    _of_predictions,
+    parts=(
+        replace(_of_predictions, compute=_between_models, spans=("model", "strategy")),
+        replace(_of_predictions, compute=_between_countries, needs=("gold", "predicted"), counted=True),
+        _of_flips,
+    ),
 )

@@ -19,8 +19,7 @@ def counts(data: Data) -> Iterator[pl.DataFrame]:
     Needs `predicted` for every event. A random part of the same events needs `gold` and the
     `inclusion_probability` with which it was chosen; 1 marks events that were all checked.
     """
-    for unit, rows in data.each_unit(data.rows):
-        yield records(unit, _count(rows, data.settings))
+    yield records((unit, _count(rows, data.settings)) for unit, rows in data.each_unit(data.rows))
 
 
 def _refusal(rows: pl.DataFrame, checked: pl.DataFrame) -> str | None:

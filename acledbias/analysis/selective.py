@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from acledbias.analysis.base import GROUP, Data, Settings, analysis, records, result
+from acledbias.analysis.base import GROUP, Data, Settings, analysis, positions, result
 from acledbias.analysis.calibration import FORECAST_COLUMNS, NO_CONFIDENCE
-from acledbias.analysis.calibrators import Forecasts
-from acledbias.resample.arrays import Floats
+from acledbias.analysis.calibrators import Forecasts, ranked
+from acledbias.resample.arrays import Floats, Ints
 from acledbias.resample.rates import ratio, wilson
 
 _CURVE = np.array([0, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.99])
 _FIRST_ACCEPTED = 200
 _RISK = 0.05
+_WILSON = "Wilson, on Kish's effective size"
 
 
 @dataclass(frozen=True)
@@ -33,22 +34,16 @@ def selective(data: Data) -> Iterator[pl.DataFrame]:
 
     Needs `gold`, `predicted` and `confidence`. `inclusion_probability` weights a stratified sample.
     """
-    for unit, rows in data.each_unit(data.labelled):
-        rows = weighted(rows)
-        yield records(unit, _decision(rows, data.settings))
-        answers = Forecasts.of(rows, data.settings.taxonomy, data.settings.seed)
-        forecasts = answers.cross_fitted()[0] if answers.can_fit else {"raw": answers.confidence}
-        forecasts.pop("constant", None)
-        if answers.rows.height:
-            yield from _curves(unit, rows, answers, forecasts, data.settings)
+    rows = weighted(data)
+    yield from _decisions(data, rows)
+    yield from _curves(data, rows)
 
 
-def weighted(rows: pl.DataFrame) -> pl.DataFrame:
-    """Labelled rows, most confident first, with their design `weight`. An invalid answer has no confidence."""
-    chance = rows["inclusion_probability"]
-    weight = pl.lit(1.0) if chance.has_nulls() or not (chance > 0).all() else 1 / pl.col("inclusion_probability")
-    rows = rows.with_columns(weight=weight, confidence=pl.when(pl.col("predicted").is_not_null()).then("confidence"))
-    return rows.sort("confidence", "weight", "gold", "predicted", descending=True, nulls_last=True)
+def weighted(data: Data) -> pl.DataFrame:
+    """The `ranked` rows with their design `weight`, which is 1 in a unit whose design is not wholly known."""
+    chance = pl.col("inclusion_probability")
+    known = (chance > 0).fill_null(False).all().over("unit")
+    return ranked(data.labelled.with_columns(weight=pl.when(known).then(1 / chance).otherwise(1.0)), data.settings)
 
 
 def _effective(total: Any, squares: Any) -> Floats:
@@ -64,9 +59,17 @@ def _upper_bound(share: Floats, size: Floats) -> Floats:
     return np.nan_to_num(bound, nan=1.0)
 
 
-def choose_threshold(rows: pl.DataFrame, settings: Settings) -> Threshold:
-    """Learn-then-test on `weighted` rows: lower the threshold in fixed steps until a bound first fails."""
-    confidence, harm = rows["confidence"].drop_nulls().to_numpy(), settings.taxonomy.harm
+def choose_thresholds(data: Data, rows: pl.DataFrame) -> list[Threshold]:
+    """One for each unit, from `weighted` rows."""
+    is_harm = pl.col("gold").eq_missing(pl.lit(data.settings.taxonomy.harm, rows.schema["gold"]))
+    columns = rows.select("confidence", "weight", pl.col("predicted").ne_missing(pl.col("gold")), is_harm)
+    arrays = [column.to_numpy() for column in columns]
+    return [_learn_then_test(data.settings, *(array[unit][::-1] for array in arrays)) for unit in data.slices(rows)]
+
+
+def _learn_then_test(settings: Settings, confidence: Floats, weight: Floats, wrong: Any, is_harm: Any) -> Threshold:
+    """From the most confident answer down, lower the threshold in fixed steps until a bound first fails."""
+    confidence, harm = confidence[~np.isnan(confidence)], settings.taxonomy.harm
     if not len(confidence):
         return Threshold(None, NO_CONFIDENCE)
     # The very top holds too few events to prove anything, and the first failure ends the search.
@@ -76,11 +79,10 @@ def choose_threshold(rows: pl.DataFrame, settings: Settings) -> Threshold:
     levels = np.unique(confidence[np.array(sizes) - 1])[::-1]
     last = np.searchsorted(-confidence, -levels, side="right") - 1
 
-    weight, wrong = rows["weight"].to_numpy(), rows["gold"].ne_missing(rows["predicted"]).to_numpy()
     accepted = np.cumsum(weight)[last]
     error = np.cumsum(weight * wrong)[last] / accepted
     error_bound = _upper_bound(error, _effective(accepted, np.cumsum(weight**2)[last]))
-    harmful = weight * (rows["gold"] == harm).to_numpy() if harm else np.zeros(len(weight))
+    harmful = weight * is_harm
     harm_size = _effective(harmful.sum(), (harmful**2).sum())
     missed = ratio(np.cumsum(harmful * wrong)[last], harmful.sum())
     missed_bound = _upper_bound(missed, harm_size) if harm else np.zeros(len(levels))
@@ -102,87 +104,94 @@ def choose_threshold(rows: pl.DataFrame, settings: Settings) -> Threshold:
     )
 
 
-def _share(rows: pl.DataFrame, hit: pl.Expr) -> dict[str, Any]:
-    weight = pl.col("weight")
-    hits, total, squares = rows.select(a=weight.filter(hit).sum(), b=weight.sum(), c=(weight**2).sum()).row(0)
-    share, size = ratio(hits, total), _effective(total, squares)
-    low, high = wilson(share * size, size)
-    return {
-        "estimate": float(share),
-        "ci_low": float(low),
-        "ci_high": float(high),
-        "n": rows.height,
-        "method": "Wilson, on Kish's effective size",
-    }
+def _share(
+    about: pl.DataFrame, metric: str, hits: Floats, total: Floats, squares: Floats, **columns: Any
+) -> pl.DataFrame:
+    """From sums of weights and of their squares."""
+    share, size = np.minimum(ratio(hits, total), 1), _effective(total, squares)
+    return result(about, metric, share, wilson(share * size, size), method=_WILSON, **columns)
 
 
-def _decision(rows: pl.DataFrame, settings: Settings) -> Iterator[dict[str, Any]]:
-    threshold, about = choose_threshold(rows, settings), {"term": "target", "x": settings.target_accuracy}
-    design = "weighted by the design, so approximate" if rows["weight"].n_unique() > 1 else "unweighted"
-    method = f"learn-then-test on raw confidence, missing at most {settings.max_missed:g} of harm; {design}"
-    yield about | {
-        "metric": "threshold",
-        "estimate": threshold.confidence,
-        "n": rows.height,
-        "method": method,
-        "reason": threshold.reason,
-    }
-    accepted = (pl.col("confidence") >= pl.lit(threshold.confidence, pl.Float64)).fill_null(False)
-    right, harm = (pl.col("gold") == pl.col("predicted"), pl.col("gold") == pl.lit(settings.taxonomy.harm, pl.String))
-    yield (
-        about | {"metric": "accepted_accuracy", "reason": "nothing is accepted"} | _share(rows.filter(accepted), right)
+def _decisions(data: Data, rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    settings, chosen = data.settings, choose_thresholds(data, rows)
+    units = data.units.select("unit", term=pl.lit("target"), x=settings.target_accuracy)
+    unit, weight = rows["unit"].to_numpy().astype(np.int64), rows["weight"].to_numpy()
+    levels = np.array([threshold.confidence for threshold in chosen], float)
+    method = f"learn-then-test on raw confidence, missing at most {settings.max_missed:g} of harm; "
+    designs = (
+        "weighted by the design, so approximate" if (weight[own] != weight[own][:1]).any() else "unweighted"
+        for own in data.slices(rows)
     )
-    yield about | {"metric": "missed_harm"} | _share(rows.filter(harm), accepted & ~right)
-    groups = rows.drop_nulls(GROUP).partition_by(GROUP, as_dict=True)
-    for (group,), members in [((None,), rows), *sorted(groups.items())]:
-        yield about | {"metric": "review_share", "versus": group} | _share(members, ~accepted)
-
-
-def _curves(
-    unit: int, rows: pl.DataFrame, answers: Forecasts, forecasts: dict[str, Floats], settings: Settings
-) -> Iterator[pl.DataFrame]:
-    """For all answers, and with `versus`, for those that give one label."""
-    codes = settings.taxonomy.codes
-    label, every_label = (
-        frame["predicted"]
-        .replace_strict(codes, range(len(codes)), default=len(codes), return_dtype=pl.Int64)
-        .to_numpy()
-        for frame in (answers.rows, rows)
+    yield result(
+        units,
+        "threshold",
+        levels,
+        n=np.bincount(unit, minlength=units.height),
+        method=[method + design for design in designs],
+        reason=pl.Series([threshold.reason for threshold in chosen], dtype=pl.String),
     )
-    weight, every_weight = answers.rows["weight"].to_numpy(), rows["weight"].to_numpy()
 
-    def at_or_above(forecast: Floats, values: Any) -> Floats:
-        step = np.searchsorted(_CURVE, forecast + 1e-9, side="right") - 1
-        table = np.bincount(label * len(_CURVE) + step, values, len(codes) * len(_CURVE)).reshape(len(codes), -1)
-        sums: Floats = np.vstack([table.sum(0), table])[:, ::-1].cumsum(1)[:, ::-1].ravel()
-        return sums
-
-    total, squares, events = (
-        np.repeat([values.sum(), *np.bincount(every_label, values, len(codes))[: len(codes)]], len(_CURVE))
-        for values in (every_weight, every_weight**2, np.ones(rows.height))
-    )
-    columns = {
-        "versus": [name for name in (None, *codes) for _ in _CURVE],
-        "x": np.tile(_CURVE, len(codes) + 1),
-        "method": "Wilson, on Kish's effective size",
-    }
-    for term, forecast in forecasts.items():
-        kept, kept_squares, right, count = (
-            at_or_above(forecast, values) for values in (weight, weight**2, weight * answers.right, None)
+    def share(metric: str, among: Any, hit: Any, **columns: Any) -> pl.DataFrame:
+        own, weights = unit[among], weight[among]
+        *sums, n = (
+            np.bincount(own, values, units.height) for values in (weights * hit[among], weights, weights**2, None)
         )
-        for metric, share, size, n in (
-            ("coverage", ratio(kept, total), _effective(total, squares), events),
-            ("accuracy", ratio(right, kept), _effective(kept, kept_squares), count),
-        ):
-            share = np.minimum(share, 1)
-            yield result(unit, metric, share, wilson(share * size, size), term=term, n=n, **columns).filter(
-                pl.col("n") > 0
-            )
+        return _share(units, metric, *sums, n=n, **columns)
+
+    def where(condition: pl.Series) -> Any:
+        return condition.fill_null(False).to_numpy()
+
+    accepted, right = rows["confidence"].to_numpy() >= levels[unit], where(rows["gold"] == rows["predicted"])
+    yield share("accepted_accuracy", accepted, right, reason="nothing is accepted")
+    yield share("missed_harm", where(rows["gold"].is_in([settings.taxonomy.harm])), accepted & ~right)
+    yield share("review_share", slice(None), ~accepted)
+    for group in rows[GROUP].unique().drop_nulls().sort():
+        yield share("review_share", where(rows[GROUP] == group), ~accepted, versus=group).filter(pl.col("n") > 0)
 
 
-def _decisions(data: Data) -> Iterator[pl.DataFrame]:
-    return (records(unit, _decision(weighted(rows), data.settings)) for unit, rows in data.each_unit(data.labelled))
+def _curves(data: Data, rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """For all answers, and with `versus`, for those that give one label."""
+    codes, weight = data.settings.taxonomy.codes, rows["weight"].to_numpy()
+    label = positions(rows["predicted"], data.settings.taxonomy)
+
+    def at_or_above(own: slice, step: Ints | int, *values: Floats | None) -> Floats:
+        """For each of the values, its sum over the answers at each step of the curve or above."""
+        cell, shape = label[own] * len(_CURVE) + step, (len(codes) + 1, len(_CURVE))
+        tables = np.array([np.bincount(cell, one, shape[0] * shape[1]).reshape(shape) for one in values], float)
+        tables = np.concatenate([tables.sum(1, keepdims=True), tables[:, :-1]], 1)
+        return tables[..., ::-1].cumsum(-1)[..., ::-1].reshape(len(values), -1)
+
+    named, sums = [], []
+    for unit, (own, answers) in enumerate(zip(data.slices(rows), Forecasts.each(data, rows), strict=True)):
+        if not len(answers.right):
+            continue
+        every, weights = at_or_above(own, len(_CURVE) - 1, weight[own], weight[own] ** 2, None), weight[answers.rows]
+        forecasts = answers.cross_fitted()[0] if answers.can_fit else {"raw": answers.confidence}
+        forecasts.pop("constant", None)
+        for term, forecast in forecasts.items():
+            step = np.searchsorted(_CURVE, forecast + 1e-9, side="right") - 1
+            named.append((unit, term))
+            sums.append([*every, *at_or_above(answers.rows, step, weights, weights**2, None, weights * answers.right)])
+    if not named:
+        return
+    total, squares, events, kept, kept_squares, count, right = np.concatenate(sums, 1)
+    points = pl.DataFrame(
+        {"versus": [name for name in (None, *codes) for _ in _CURVE], "x": np.tile(_CURVE, len(codes) + 1)}
+    )
+    curves = pl.DataFrame(named, ["unit", "term"], orient="row").with_row_index("curve")
+    about = curves.join(points, how="cross", maintain_order="left_right")
+    both = pl.concat(
+        [
+            _share(about, "coverage", kept, total, squares, n=events),
+            _share(about, "accuracy", right, kept, kept_squares, n=count),
+        ]
+    )
+    yield both.filter(pl.col("n") > 0).sort("curve", maintain_order=True)
 
 
-thresholds = replace(selective, compute=_decisions, uses=("inclusion_probability", GROUP))
-"""`selective` without its curves, which is all that a verdict needs."""
+thresholds = replace(
+    selective, compute=lambda data: _decisions(data, weighted(data)), uses=("inclusion_probability", GROUP)
+)
+"""The half of `selective` that a verdict needs."""
+curves = replace(selective, compute=lambda data: _curves(data, weighted(data)))
+"""Its other half."""

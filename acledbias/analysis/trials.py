@@ -76,6 +76,7 @@ def sensitivity(data: Data) -> Iterator[pl.DataFrame]:
     uses=(*_USES, "edit_key"),
     source="trials",
     correction="benjamini-hochberg",
+    spans=("model",),
     adds_pooled_model=True,
 )
 def phrases(data: Data) -> Iterator[pl.DataFrame]:

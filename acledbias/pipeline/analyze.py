@@ -1,13 +1,12 @@
 """Running analyses over the store, and keeping their results."""
 
+from collections.abc import Sequence
 from typing import Unpack
 
 import polars as pl
 
 from acledbias.analysis import ANALYSES
 from acledbias.analysis.base import Analysis, Options, Settings, adjust
-from acledbias.analysis.comparison import COMPARISONS
-from acledbias.analysis.selective import thresholds
 from acledbias.errors import InputError, check_choice
 from acledbias.pipeline.inputs import Inputs, Names, Scope, as_list, filled_by
 from acledbias.pipeline.runs import new_run_id, record_run
@@ -24,31 +23,33 @@ def settings_for(store: StoreFolder, options: Options) -> Settings:
     return Settings.of({**options, "taxonomy": store.taxonomy, "grouping": grouping})
 
 
-def compute(store: StoreFolder, names: Names, scope: Scope, settings: Settings, *, curves: bool = True) -> pl.DataFrame:
-    """Fresh results, which are not stored. An analysis with no input gives no rows."""
+def analyses_named(names: Names, settings: Settings) -> list[Analysis]:
+    """The analyses with these names, or with none, all that suit the settings."""
     for name in as_list(names):
         check_choice("analysis", name, ANALYSES)
-    chosen = [ANALYSES[name] for name in dict.fromkeys(as_list(names) or ANALYSES)]
-    if not curves:
-        chosen = [thresholds if analysis.name == thresholds.name else analysis for analysis in chosen]
-    if not names:
-        chosen = [analysis for analysis in chosen if _suits(analysis, settings)]
-    found: dict[str, list[pl.DataFrame]] = {analysis.name: [] for analysis in chosen}
-    if "comparison" in found:  # The store reads each part's input in the way that suits it.
-        chosen = [*(analysis for analysis in chosen if analysis.name != "comparison"), *COMPARISONS]
+    chosen = [ANALYSES[name] for name in dict.fromkeys(as_list(names))]
+    return chosen or [analysis for analysis in ANALYSES.values() if _suits(analysis, settings)]
+
+
+def compute(store: StoreFolder, analyses: Sequence[Analysis], scope: Scope, settings: Settings) -> pl.DataFrame:
+    """Fresh results, which are not stored. An analysis with no input gives no rows."""
+    found: dict[str, list[pl.DataFrame]] = {analysis.name: [] for analysis in analyses}
+    pieces = [piece for analysis in analyses for piece in analysis.parts or [analysis]]
     with store.reading():
         inputs = Inputs(store, scope, settings)
-        for way in dict.fromkeys(map(inputs.way, chosen)):
-            alike = [analysis for analysis in chosen if inputs.way(analysis) == way]
-            for rows in (rows for rows in inputs.parts(alike) if rows.height):
-                for analysis in alike:
-                    found[analysis.name].append(analysis.run(rows, settings))
-    if found.get("comparison"):
-        found["comparison"] = [
-            adjust(pl.concat(found["comparison"]).with_columns(tests=pl.lit("")), "holm").drop("tests")
-        ]
-    parts = (pl.concat(own).sort(KEYS, maintain_order=True) for own in found.values() if own)
-    return pl.concat([RESULT_SCHEMA.to_frame(), *parts])
+        for way in dict.fromkeys(map(inputs.way, pieces)):
+            alike = [piece for piece in pieces if inputs.way(piece) == way]
+            for rows in inputs.parts(alike):
+                for piece in alike:
+                    found[piece.name].append(piece.run(rows, settings))
+
+    def whole(analysis: Analysis) -> pl.DataFrame:
+        rows = pl.concat([RESULT_SCHEMA.to_frame(), *found[analysis.name]]).sort(KEYS, maintain_order=True)
+        if not analysis.parts:
+            return rows
+        return adjust(rows.with_columns(tests=pl.lit("")), analysis.correction).drop("tests")
+
+    return pl.concat(map(whole, analyses))
 
 
 def compute_per_event(store: StoreFolder, name: str, scope: Scope) -> pl.DataFrame:
@@ -80,9 +81,9 @@ def analyze(
     settings, run_id = settings_for(store, options), new_run_id()
     with store.reading():
         state = store.state()
-        results = compute(store, names, Scope(sample, model, strategy, country), settings).with_columns(
-            run_id=pl.lit(run_id)
-        )
+        results = compute(
+            store, analyses_named(names, settings), Scope(sample, model, strategy, country), settings
+        ).with_columns(run_id=pl.lit(run_id))
     empty = [ANALYSES[name] for name in as_list(names) or ["classification"] if name not in results["analysis"]]
     if results.is_empty():
         raise InputError(

@@ -12,7 +12,7 @@ import polars as pl
 from acledbias.analysis import ANALYSES
 from acledbias.analysis.base import Settings
 from acledbias.analysis.calibrators import Forecasts, fit_isotonic
-from acledbias.analysis.selective import Threshold, choose_threshold, weighted
+from acledbias.analysis.selective import Threshold, choose_thresholds, weighted
 from acledbias.data.countries import Countries
 from acledbias.data.reports import read_reports
 from acledbias.data.sources import Inputs as Files
@@ -145,10 +145,11 @@ def _audit(asker: Asker, country: str, sample: str | None, settings: Settings) -
             if asker.strategy.endswith(UNTAGGED)
             else sample_events(store, sample, country).select(_TAGGED.any()).collect().item()
         )
-    labelled = weighted(selective.prepare(rows.filter(sample=sample), settings).labelled)
-    answers = Forecasts.of(labelled, settings.taxonomy, settings.seed)
+    data = selective.prepare(rows.filter(sample=sample), settings)
+    labelled = weighted(data)
+    (answers,), (threshold,) = Forecasts.each(data, labelled), choose_thresholds(data, labelled)
     corners = fit_isotonic(answers.confidence, answers.right) if answers.can_fit else None
-    return _Audit(choose_threshold(labelled, settings), corners, has_tags)
+    return _Audit(threshold, corners, has_tags)
 
 
 def _decide(rows: pl.DataFrame, audit: _Audit, country: str) -> pl.DataFrame:

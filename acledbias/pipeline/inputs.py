@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from acledbias.analysis import ANALYSES
-from acledbias.analysis.base import COUNT, FROM_NOTES, Analysis, Settings
+from acledbias.analysis.base import COUNT, FROM_NOTES, Analysis, Settings, label_type
 from acledbias.columns import EVENT_SCHEMA
 from acledbias.errors import InputError, check_choice, listing
 from acledbias.pipeline.review_design import reviewed
@@ -19,6 +19,7 @@ Names = str | Sequence[str] | None
 TIER = "tier"
 _SERIES = ["sample", "model", "strategy"]
 _ROWS_IN_MEMORY = 3_000_000
+_MEMBER = "_member"
 # The commands whose runs put outputs in each view.
 _FILLED_BY = {
     "scored": ("predict", "import predictions"),
@@ -76,15 +77,21 @@ class Inputs:
         return runs.select(_SERIES).unique()
 
     def read(self, analysis: Analysis) -> pl.DataFrame:
-        return pl.concat(list(self.parts([analysis])) or [pl.DataFrame()])
+        return pl.concat(list(self.parts([analysis])) or [pl.DataFrame()], how="diagonal")
 
     def way(self, analysis: Analysis) -> tuple[object, ...]:
         """Analyses with the same way share one read. These heavy columns would slow the others down."""
         heavy = {"actor1", "note_length", "note_cues"} & set(analysis.columns(self._settings))
-        return analysis.source, analysis.counted and self._settings.by != TIER, *sorted(heavy)
+        return analysis.source, self._is_counted(analysis), analysis.spans, *sorted(heavy)
+
+    def _is_counted(self, analysis: Analysis) -> bool:
+        return analysis.counted and self._settings.by != TIER
 
     def parts(self, analyses: Sequence[Analysis]) -> Iterator[pl.DataFrame]:
-        """The input of analyses with one `way`. Where it is large, it comes in parts, by model and country."""
+        """The input of analyses with one `way`. Where it is large, it comes in parts, none of them empty."""
+        return (rows for rows in self._parts(analyses) if rows.height)
+
+    def _parts(self, analyses: Sequence[Analysis]) -> Iterator[pl.DataFrame]:
         source, by = analyses[0].source, self._settings.by
         series = self.series(source)
         if series.is_empty():
@@ -100,30 +107,30 @@ class Inputs:
         needed = (name for analysis in analyses for name in analysis.columns(self._settings))
         columns = list(dict.fromkeys([*KEYS, *needed, *["event_id"] * (by == TIER)]))
         members = self._members(series, columns)
-        own_columns = [name for name in columns if name in own]
-        if self.way(analyses[0])[1]:
-            counts = _counted(members, self._outputs(view, series, own_columns))
-            yield self._where_run(counts.join(series, on=_SERIES, how="semi"), series, source)
-            return
-        large = source == "scored" and members.height * series.height > _ROWS_IN_MEMORY
-        apart = large and not any(analysis.pools_models or analysis.name == "comparison" for analysis in analyses)
-        for some in series.sort(_SERIES).partition_by("model", "strategy") if apart else [series]:
-            outputs, sizes = self._outputs(view, some, own_columns), members["country"].value_counts().sort("country")
-            answers = pl.col("count").cast(pl.Int64) * some.select("model", "strategy").n_unique() * large
-            for part in sizes.with_columns(part=answers.cum_sum() // _ROWS_IN_MEMORY).partition_by("part"):
-                chosen = members.lazy().filter(pl.col("country").is_in(part["country"].implode()))
-                rows = outputs.join(chosen, on="event_key").filter(pl.sql_expr(IS_CURRENT)).drop("made_for").collect()
-                if some.height < series["sample"].n_unique() * some["model"].n_unique() * some["strategy"].n_unique():
-                    rows = rows.join(some, on=_SERIES, how="semi")
-                rows = self._where_run(rows, some, source)
-                yield self._with_tiers(rows, part["country"].to_list()) if by == TIER else rows
+        counted, spans = self._is_counted(analyses[0]), analyses[0].spans
+        traits, numbered = _numbered(members, alike_share=counted)
+        # Only predictions grow large enough to need parts.
+        room = _ROWS_IN_MEMORY if source == "scored" else traits.height * series.height + 1
+        for some in [series] if "model" in spans else _few_at_a_time(series, room // max(traits.height, 1)):
+            answers = self._outputs(view, some, [name for name in columns if name in own])
+            answers = answers.join(numbered.lazy(), on="event_key").filter(pl.sql_expr(IS_CURRENT))
+            answers = answers.drop("event_key", "text_hash", "made_for")
+            narrow = (answers.group_by(pl.all()).len(COUNT) if counted else answers).collect()
+            for part in [narrow] if "country" in spans else _by_country(narrow, traits["country"], room):
+                rows = self._where_run(
+                    part.drop(_MEMBER).hstack(traits[part[_MEMBER]]), some, series["sample"].unique(), source
+                )
+                yield self._with_tiers(rows) if by == TIER and rows.height else rows
 
-    def _where_run(self, rows: pl.DataFrame, series: pl.DataFrame, source: str) -> pl.DataFrame:
-        """A run on all of one country's events says nothing of another's, where only a sample was labelled."""
+    def _where_run(self, rows: pl.DataFrame, series: pl.DataFrame, samples: pl.Series, source: str) -> pl.DataFrame:
+        """Only the series' own rows, of all the combinations that were read."""
+        if series.height < len(samples) * series["model"].n_unique() * series["strategy"].n_unique():
+            rows = _among(rows, series)
         if source != "scored" or ALL not in series["sample"] or self._scope.sample:
             return rows
+        # A run on all of one country's events says nothing of another's, where only a sample was labelled.
         covered = self._runs.filter(command="predict", sample=ALL).select(KEYS)
-        return pl.concat([rows.filter(pl.col("sample") != ALL), rows.join(covered, on=KEYS, how="semi")])
+        return pl.concat([rows.filter(pl.col("sample") != ALL), _among(rows, covered)])
 
     def _members(self, series: pl.DataFrame, columns: list[str]) -> pl.DataFrame:
         """Each sample's events. What comes from a note is worked out here, once an event and not once an answer."""
@@ -134,9 +141,15 @@ class Inputs:
         derived = {name: derive(pl.col("notes")) for name, derive in FROM_NOTES.items() if name not in EVENT_SCHEMA}
         members = pl.concat(parts).with_columns(**derived, original_text="notes")
         have = members.collect_schema()
-        return members.select(
-            *dict.fromkeys(["event_key", "text_hash", *(name for name in columns if name in have)])
-        ).collect()
+        names = dict.fromkeys(["event_key", "text_hash", *(name for name in columns if name in have)])
+        return self._coded(members.select(*names)).collect()
+
+    def _coded(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        """Keys and labels as small integers, since they are repeated for every answer."""
+        types = dict.fromkeys(KEYS, pl.Categorical()) | dict.fromkeys(
+            ("gold", "predicted"), label_type(self._settings.taxonomy)
+        )
+        return rows.with_columns(pl.col(name).cast(types[name]) for name in rows.collect_schema() if name in types)
 
     def _outputs(self, view: Joined, series: pl.DataFrame, columns: list[str]) -> pl.LazyFrame:
         outputs = self._store.scan(view.table, model=series["model"].to_list(), strategy=series["strategy"].to_list())
@@ -144,25 +157,52 @@ class Inputs:
         if view.edit:
             edits = self._store.scan("perturbations", country=self._countries).select("edit_key", *EDIT_COLUMNS)
             outputs = outputs.join(edits, on="edit_key", how=view.edit)
-        named = (pl.col(stored_name(view, name)).alias(name) for name in columns)
-        return outputs.select("model", "strategy", "event_key", *named, made_for="text_hash")
+        # Imported predictions seldom have these, and empty columns would still take memory.
+        optional = [name for name in columns if name in self._settings.taxonomy.probability_columns]
+        empty = {count.name for count in outputs.select(pl.col(optional).count()).collect() if not count[0]}
+        named = (pl.col(stored_name(view, name)).alias(name) for name in columns if name not in empty)
+        return self._coded(outputs.select("model", "strategy", "event_key", *named, made_for="text_hash"))
 
-    def _with_tiers(self, rows: pl.DataFrame, countries: list[str]) -> pl.DataFrame:
+    def _with_tiers(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Ambiguity comes from all models' answers to the unedited notes, whichever are being analysed."""
         taxonomy, ambiguity = self._settings.taxonomy, ANALYSES["ambiguity"]
-        everyone = Inputs(self._store, Scope(self._scope.sample, country=countries), Settings(taxonomy=taxonomy))
+        scope = Scope(self._scope.sample, country=rows["country"].unique().to_list())
+        everyone = Inputs(self._store, scope, Settings(taxonomy=taxonomy))
         answers, on = everyone.read(ambiguity), ["sample", "country", "strategy", "event_id"]
         if answers.is_empty():
             raise InputError(
                 "Ambiguity tiers need predictions for the unedited notes. Run `predict` or `import predictions`."
             )
-        return rows.join(ambiguity.events(answers, taxonomy=taxonomy).select(*on, TIER), on=on, how="left")
+        tiers = self._coded(ambiguity.events(answers, taxonomy=taxonomy).lazy().select(*on, TIER))
+        return rows.join(tiers.collect(), on=on, how="left")
 
 
-def _counted(members: pl.DataFrame, outputs: pl.LazyFrame) -> pl.DataFrame:
-    """Each kind of event becomes one number first, which makes the large join three times faster."""
-    kinds = members.drop("event_key", "text_hash")
-    numbered = members.with_row_index("_kind").select("event_key", "text_hash", pl.first("_kind").over(kinds.columns))
-    current = outputs.join(numbered.lazy(), on="event_key").filter(pl.sql_expr(IS_CURRENT))
-    counts = current.drop("event_key", "text_hash", "made_for").group_by(pl.all()).len(COUNT).collect()
-    return counts.hstack(kinds[counts["_kind"]]).drop("_kind")
+def _numbered(members: pl.DataFrame, *, alike_share: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The members' traits, and each one's key with its row in them. Joining only that number is three times faster."""
+    traits, keys = members.drop("event_key"), members.select("event_key", "text_hash")
+    if not alike_share:
+        return traits, keys.with_row_index(_MEMBER)
+    traits = traits.drop("text_hash").lazy()
+    kinds = traits.unique().collect().with_row_index(_MEMBER)
+    numbers = traits.join(kinds.lazy(), on=kinds.columns[1:], nulls_equal=True, maintain_order="left").select(_MEMBER)
+    return kinds.drop(_MEMBER), keys.hstack(numbers.collect())
+
+
+def _few_at_a_time(series: pl.DataFrame, most: int) -> list[pl.DataFrame]:
+    number = pl.struct("model", "strategy").rank("dense") - 1
+    return series.with_columns(batch=number // max(most, 1)).partition_by("batch", include_key=False)
+
+
+def _by_country(answers: pl.DataFrame, countries: pl.Series, room: int) -> Iterator[pl.DataFrame]:
+    """Whole countries, about `room` answers at a time."""
+    if answers.height <= room:
+        yield answers
+        return
+    sizes = countries.value_counts().sort("count")
+    parts = sizes["count"].cast(pl.Int64).cum_sum() * answers.height // len(countries) // room
+    part = countries.replace_strict(sizes["country"], parts.cast(pl.UInt16)).gather(answers[_MEMBER])
+    yield from (answers.filter(part == number) for number in parts.unique())
+
+
+def _among(rows: pl.DataFrame, keys: pl.DataFrame) -> pl.DataFrame:
+    return rows.join(keys.cast(pl.Categorical), on=keys.columns, how="semi")

@@ -5,16 +5,20 @@ from typing import Unpack
 import polars as pl
 
 from acledbias.actors import NON_STATE, STATE
+from acledbias.analysis import ANALYSES
 from acledbias.analysis.base import Options
+from acledbias.analysis.selective import thresholds
 from acledbias.data.files import PathLike
 from acledbias.errors import InputError, check_choice
-from acledbias.pipeline.analyze import compute, settings_for
+from acledbias.pipeline.analyze import analyses_named, compute, settings_for
 from acledbias.pipeline.inputs import Names, Scope, as_list
 from acledbias.pipeline.samples import stored_countries
 from acledbias.report import verdict
 from acledbias.report.gate import GateResult, judge
 from acledbias.report.policy import Policy
 from acledbias.store import StoreFolder
+
+FOR_VERDICTS = [thresholds if name == thresholds.name else ANALYSES[name] for name in verdict.ANALYSES]
 
 
 def verdicts(
@@ -27,9 +31,7 @@ def verdicts(
     **options: Unpack[Options],
 ) -> list[verdict.Verdict]:
     """Five plain answers for each model, strategy, sample and country."""
-    results = compute(
-        store, verdict.ANALYSES, Scope(sample, model, strategy, country), settings_for(store, options), curves=False
-    )
+    results = compute(store, FOR_VERDICTS, Scope(sample, model, strategy, country), settings_for(store, options))
     return verdict.verdicts(results, store.taxonomy)
 
 
@@ -59,7 +61,8 @@ def gate(
         if baseline in named["model"]:
             raise InputError(f"{baseline} cannot be its own baseline.")
         models = [*as_list(model), baseline] if model and baseline else model
-        results = compute(store, names, Scope(sample, models, strategy, country), settings_for(store, options))
+        settings = settings_for(store, options)
+        results = compute(store, analyses_named(names, settings), Scope(sample, models, strategy, country), settings)
         group = pl.col("actor_group")
         halves = 2 * pl.min_horizontal((group == STATE).sum(), (group == NON_STATE).sum())
         sizes = (

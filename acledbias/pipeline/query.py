@@ -115,7 +115,9 @@ def query(store: StoreFolder, sql: str, params: Mapping[str, object] | None = No
 
 def _view(store: StoreFolder, name: str, settings: Settings) -> pl.DataFrame:
     analysis = ANALYSES[name]
-    view = compute_per_event(store, name, Scope()) if analysis.per_event else compute(store, name, Scope(), settings)
+    view = (
+        compute_per_event(store, name, Scope()) if analysis.per_event else compute(store, [analysis], Scope(), settings)
+    )
     if view.is_empty():
         log.warning(f"`{name}` is empty. It needs the outputs of {filled_by(analysis)}.")
     return view

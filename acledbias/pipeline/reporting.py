@@ -7,10 +7,12 @@ from pathlib import Path
 import polars as pl
 
 from acledbias.analysis import ANALYSES
+from acledbias.analysis.selective import curves
 from acledbias.data.files import PathLike
 from acledbias.errors import InputError, first_line
 from acledbias.pipeline.analyze import compute, settings_for
 from acledbias.pipeline.inputs import Names, Scope
+from acledbias.pipeline.judging import FOR_VERDICTS
 from acledbias.pipeline.runs import versions
 from acledbias.report import verdict
 from acledbias.results import KEYS
@@ -58,18 +60,16 @@ def report(
     `export` is a folder for the tables (CSV, LaTeX) and figures (SVG, PNG). `accessed` is the day
     of the download, for ACLED's attribution; by default, that of the last ingest.
     """
-    settings, brief = (
-        settings_for(store, {"target_accuracy": target_accuracy}),
-        [*verdict.ANALYSES, "counts", "rationales"],
-    )
+    settings = settings_for(store, {"target_accuracy": target_accuracy})
+    brief = [*FOR_VERDICTS, ANALYSES["counts"], ANALYSES["rationales"]]
     with store.reading():
-        results = compute(store, brief, Scope(sample, model, strategy, country), settings, curves=False)
+        results = compute(store, brief, Scope(sample, model, strategy, country), settings)
         if results.is_empty():
             raise InputError("There is nothing to report. Run `audit`, `predict` or `import predictions` first.")
         detailed = _detailed_places(results)["country"].to_list()
-        rest = ["selective", *(name for name in ANALYSES if name not in brief)]
+        rest = [curves, *(analysis for name, analysis in ANALYSES.items() if name not in {one.name for one in brief})]
         details = compute(store, rest, Scope(sample, model, strategy, detailed), settings)
-    results = pl.concat([results, details.filter((pl.col("analysis") != "selective") | (pl.col("term") != "target"))])
+    results = pl.concat([results, details])
     return write_report(store, results, output, with_notes=with_notes, export=export, accessed=accessed)
 
 

@@ -10,6 +10,11 @@ from numpy.typing import ArrayLike, NDArray
 from acledbias.errors import InputError, check_choice
 from acledbias.resample import arrays
 from acledbias.resample.arrays import Floats, Ints, Labels
+from acledbias.resample.rates import Z
+
+_FEWEST_FOR_LIMIT = 10_000
+# Kurtosis over size. It is 1 / k where k rare values make all the variance.
+_HEAVIEST_TAILS = 1 / 200
 
 
 @dataclass(frozen=True)
@@ -100,6 +105,24 @@ def bootstrap(
         levels = _bca_levels(levels, draws, estimate, _acceleration(pools, observed))
     low, high = np.interp(np.multiply(levels, len(draws) - 1), np.arange(len(draws)), draws)
     return Interval(estimate, float(low), float(high))
+
+
+def bootstrap_limit(values: Floats) -> Interval | None:
+    """The 95% percentile interval of the mean at endless resamples, by Cornish and Fisher's expansion.
+
+    None unless the values are so many, and their tails so light, that it is closer than 1,000 resamples come.
+    """
+    if len(values) < _FEWEST_FOR_LIMIT:
+        return None
+    mean = float(values.mean())
+    deviation = values - mean
+    squared = deviation * deviation
+    second, third, fourth = (float(part.sum()) for part in (squared, squared * deviation, squared * squared))
+    if fourth >= _HEAVIEST_TAILS * second * second:
+        return None
+    shift = third / second**1.5 * (Z * Z - 1) / 6
+    low, high = (mean + (z + shift) * second**0.5 / len(values) for z in (-Z, Z))
+    return Interval(mean, low, high)
 
 
 def draw_tables(counts: Ints, resamples: int, random: np.random.Generator) -> Ints:
