@@ -5,7 +5,7 @@ from math import log
 
 import polars as pl
 
-from acledbias.analysis.base import PROBABILITIES, Data, analysis, result
+from acledbias.analysis.base import EVENT, PROBABILITIES, Data, analysis, result
 from acledbias.analysis.cues import UNKNOWN
 from acledbias.analysis.gaps import rate
 
@@ -13,19 +13,30 @@ WEIGHTS = {"label_entropy": 0.35, "confidence_uncertainty": 0.25, "confidence_di
 TIERS = ("low", "medium", "high")
 # Results list this many events of a sample and country at most. The SQL views have them all.
 _MOST_SCORES, _MOST_DISAGREEMENTS = 1000, 100
-_EVENT = ("unit", "event_id")
 
 
 def event_scores(data: Data) -> pl.DataFrame:
     """One row an event: how the models' answers spread, the four components, the score and its tier."""
     taxonomy, rows = data.settings.taxonomy, data.rows
     confidence, votes = pl.col("confidence"), [f"votes_{code}" for code in taxonomy.codes]
-    events = rows.group_by(_EVENT).agg(
-        *((pl.col("predicted") == code).sum().alias(name) for code, name in zip(taxonomy.codes, votes, strict=True)),
-        pl.col(*taxonomy.probability_columns, "gold", "note_cues", "actor1").first(),
-        models=pl.len(),
-        mean=confidence.mean().round(12),
-        confidence_dispersion=(confidence.std(ddof=0) / 0.5).round(12),
+    answers = (
+        rows.lazy()
+        .with_row_index()
+        .group_by("unit", EVENT)
+        .agg(
+            *(
+                (pl.col("predicted") == code).sum().alias(name)
+                for code, name in zip(taxonomy.codes, votes, strict=True)
+            ),
+            pl.min("index"),
+            models=pl.len(),
+            mean=confidence.mean().round(12),
+            confidence_dispersion=(confidence.std(ddof=0) / 0.5).round(12),
+        )
+        .collect()
+    )
+    events = answers.hstack(
+        rows.select("event_id", *taxonomy.probability_columns, "gold", "note_cues", "actor1")[answers["index"]]
     )
     # One model cannot disagree with itself, so its own distribution stands in.
     mean, others = pl.col("mean"), len(votes) - 1
@@ -54,7 +65,7 @@ def event_scores(data: Data) -> pl.DataFrame:
     tier = ((pl.col("score") >= 0.3).cast(pl.Int8) + (pl.col("score") >= 0.6)).replace_strict(
         range(3), TIERS, default=None
     )
-    return events.select(*_EVENT, "gold", "models", "labels", "votes", "score", tier.alias("tier"), *WEIGHTS)
+    return events.select("unit", "event_id", "gold", "models", "labels", "votes", "score", tier.alias("tier"), *WEIGHTS)
 
 
 def _entropy(shares: list[pl.Expr]) -> pl.Expr:
@@ -75,7 +86,13 @@ def _ranked(events: pl.DataFrame) -> pl.DataFrame:
     return divided.with_columns(rank=pl.int_range(1, pl.len() + 1).over("unit"))
 
 
-_USES = ("confidence", PROBABILITIES, "gold", "note_cues", "actor1")
+def _contenders(events: pl.DataFrame, column: str, count: int) -> pl.DataFrame:
+    """All that could be among a unit's top `count`, ties included, so that the rest need no sorting."""
+    value = pl.col(column).round(12).fill_null(-1)
+    return events.filter(value >= value.top_k(count).min().over("unit"))
+
+
+_USES = (EVENT, "confidence", PROBABILITIES, "gold", "note_cues", "actor1")
 
 
 @analysis("event_id", "predicted", uses=_USES, spans=("model",), pools_models=True, per_event=event_scores)
@@ -92,8 +109,10 @@ def ambiguity(data: Data) -> Iterator[pl.DataFrame]:
     )
     for tier in TIERS:
         yield rate(tiers, "tier_share", tiers[tier], tiers["score"], term=tier, reason="no answer has a confidence")
-    listed = events.sort("score", *_EVENT, descending=[True, False, False], nulls_last=True).filter(
-        pl.int_range(pl.len()).over("unit") < _MOST_SCORES
+    listed = (
+        _contenders(events, "score", _MOST_SCORES)
+        .sort("score", "unit", "event_id", descending=[True, False, False], nulls_last=True)
+        .filter(pl.int_range(pl.len()).over("unit") < _MOST_SCORES)
     )
     listed = listed.with_columns(term="event_id", versus="tier", n="models")
     for metric in ("score", *WEIGHTS):
@@ -117,7 +136,7 @@ def disagreements(data: Data) -> Iterator[pl.DataFrame]:
         reason="it needs two models' answers to the same events",
     )
     top = (
-        _ranked(events)
+        _ranked(_contenders(events.filter(pl.col("labels") > 1), "label_entropy", _MOST_DISAGREEMENTS))
         .filter(pl.col("rank") <= _MOST_DISAGREEMENTS)
         .with_columns(term="event_id", versus="votes", x="rank", n="models")
     )

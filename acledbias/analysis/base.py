@@ -21,6 +21,8 @@ from acledbias.text import leading_tag, map_distinct, stable_hash
 METHODS = ("default", "paper")
 COUNT = "_count"
 """In counted input, how many rows a row stands for."""
+EVENT = "_event"
+"""A small number that stands for `event_id`, and is many times faster to match."""
 PROBABILITIES = "_probabilities"
 """Among an analysis's columns, stands for the taxonomy's probability columns."""
 GROUP = "group"
@@ -205,6 +207,8 @@ def _with_derived(rows: pl.LazyFrame) -> pl.LazyFrame:
     if "notes" in have:
         notes = pl.col("notes").cast(pl.String)
         derived = {name: derive(notes) for name, derive in FROM_NOTES.items()}
+    if "event_id" in have:
+        derived[EVENT] = pl.int_range(pl.len()).first().over("event_id")
     if "text" in have:
         derived["edit_key"] = stable_hash(pl.col("text").cast(pl.String))
     if "actor1" in have or "inter1" in have:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from acledbias.analysis.base import COUNT, GROUP, Data, analysis, positions, records, result
+from acledbias.analysis.base import COUNT, EVENT, GROUP, Data, analysis, positions, records, result
 from acledbias.analysis.flips import FEWEST_EVENTS, event_method, mean_gap_bounds
 from acledbias.analysis.gaps import Gaps, counted, rate, with_strata
 from acledbias.analysis.legitimization import legitimization
@@ -17,9 +17,11 @@ from acledbias.resample import permutation_test, rates
 from acledbias.resample.arrays import Floats
 from acledbias.resample.exact import sign_p
 from acledbias.resample.rates import Z, ratio
+from acledbias.taxonomy import Taxonomy
 
 MOST_COUNTRIES = 20
 """The countries with the most events are compared with each other."""
+_STRATA = (GROUP, "sub_event_type", "note_tag")
 _ASPECTS = ("model", "strategy", "country")
 
 
@@ -37,9 +39,7 @@ def rivals(units: pl.DataFrame, aspect: str) -> pl.DataFrame:
     )
 
 
-@analysis(
-    "event_id", "gold", "predicted", uses=(GROUP, "sub_event_type", "note_tag"), name="comparison", spans=_ASPECTS
-)
+@analysis("event_id", "gold", "predicted", uses=(EVENT, *_STRATA), name="comparison", spans=_ASPECTS)
 def _of_predictions(data: Data) -> Iterator[pl.DataFrame]:
     """Differences in accuracy, `delta_lb` and `adjusted_spd`: this row's unit minus the one in `versus`.
 
@@ -53,7 +53,7 @@ def _of_predictions(data: Data) -> Iterator[pl.DataFrame]:
 def _between_models(data: Data) -> Iterator[pl.DataFrame]:
     if data.settings.grouping.groups[2:]:
         raise InputError("`comparison` needs a grouping with two groups.")
-    rows = data.labelled.select("unit", "event_id", "gold", "predicted", GROUP, "sub_event_type", "note_tag")
+    rows = data.labelled.select("unit", EVENT, "gold", "predicted", *_STRATA)
     pairs = pl.concat([rivals(data.units, "model"), rivals(data.units, "strategy")])
     if pairs.height and rows.height:
         yield from _paired(data, rows, pairs)
@@ -76,23 +76,15 @@ def _between_countries(data: Data) -> Iterator[pl.DataFrame]:
 
 
 def _paired(data: Data, rows: pl.DataFrame, pairs: pl.DataFrame) -> Iterator[pl.DataFrame]:
-    parts = rows.partition_by("unit", as_dict=True)
     found: dict[str, list[Any]] = {}
-    for units in (
-        data.units.group_by("sample", "country", "by_value").agg("unit").sort(pl.col("unit").list.first())["unit"]
-    ):
+    places = data.units.select("unit", place=pl.first("unit").over("sample", "country", "by_value"))
+    place = places["place"].gather(rows["unit"])
+    for (first,), answers in rows.with_columns(place).partition_by("place", as_dict=True).items():
+        units = places.filter(place=first)["unit"]
         own = pairs.filter(pl.col("unit").is_in(units.implode()))
-        answers = pl.concat([rows.clear(), *(parts[unit,] for unit in units if (unit,) in parts)])
-        if not (own.height and answers.height):
+        if own.is_empty():
             continue
-        events = with_strata(answers.unique("event_id")).sort("stratum", GROUP, "event_id").with_row_index("place")
-        answers = answers.join(events.select("event_id", "place"), on="event_id")
-        # One row an event and one column a unit: the label's position, with one for invalid and -1 for unasked.
-        given = np.full((events.height, len(units)), -1, np.int8)
-        label = positions(answers["predicted"], data.settings.taxonomy)
-        given[answers["place"].to_numpy(), units.search_sorted(answers["unit"]).to_numpy()] = label
-        if np.count_nonzero(given >= 0) < answers.height:
-            raise InputError("`comparison` needs one row for each event_id, model and strategy, but some repeat.")
+        events, given = _side_by_side(answers, units, data.settings.taxonomy)
         columns = tuple(units.search_sorted(own[name]).to_numpy() for name in ("unit", "rival"))
         for metric, values in _differences(data, events, given, columns):
             found.setdefault(metric, []).append(
@@ -112,21 +104,45 @@ def _paired(data: Data, rows: pl.DataFrame, pairs: pl.DataFrame) -> Iterator[pl.
         )
 
 
+def _side_by_side(answers: pl.DataFrame, units: pl.Series, taxonomy: Taxonomy) -> tuple[pl.DataFrame, Any]:
+    """The events with their like together, and each unit's labels for them, with -1 where it was not asked."""
+    number = answers[EVENT].to_numpy().astype(np.int64)
+    number -= number.min()
+    lookup = np.full(number.max() + 1, -1)
+    lookup[number] = np.arange(len(number))
+    asked = np.flatnonzero(lookup >= 0)
+    events = (
+        with_strata(answers[lookup[asked]].with_columns(number=asked)).sort("stratum", GROUP).with_row_index("position")
+    )
+    lookup[events["number"].to_numpy()] = events["position"].to_numpy()
+    row = np.searchsorted(units.to_numpy(), np.arange(units[-1] + 1))[answers["unit"].to_numpy()]
+    given = np.full((len(units), events.height), -1, np.int16)
+    given[row, lookup[number]] = positions(answers["predicted"], taxonomy)
+    if np.count_nonzero(given >= 0) < answers.height:
+        raise InputError("`comparison` needs one row for each event_id, model and strategy, but some repeat.")
+    return events, given
+
+
 def _differences(
     data: Data, events: pl.DataFrame, given: Any, columns: tuple[Any, ...]
 ) -> Iterator[tuple[str, tuple[Any, ...]]]:
     taxonomy, (first, second) = data.settings.taxonomy, data.settings.grouping.groups
-    cells = events.group_by("stratum", GROUP, "gold", maintain_order=True).agg(start=pl.first("place"), size=pl.len())
-    spans = [given[start : start + size] for start, size in cells.select("start", "size").iter_rows()]
+    cells = events.group_by("stratum", GROUP, "gold", maintain_order=True).agg(
+        start=pl.first("position"), size=pl.len()
+    )
+    spans = [given[:, start : start + size] for start, size in cells.select("start", "size").iter_rows()]
+    # Single precision counts exactly up to 2 ** 24.
+    askeds = [(span >= 0).astype(np.float32 if span.shape[1] < 2**24 else float) for span in spans]
+    overlaps = [(asked @ asked.T)[columns] for asked in askeds]
 
     def discordant(labels: list[str]) -> Floats:
         """For each cell and pair: the shared events where only the first, or only the second, gives the label."""
         counts = []
-        for span, label in zip(spans, labels, strict=True):
-            asked, says = (span >= 0).astype(float), (span == taxonomy.codes.index(label)).astype(float)
-            only = says.T @ (asked - says)
-            counts.append((only[columns], only.T[columns], (asked.T @ asked)[columns]))
-        return np.array(counts).transpose(1, 0, 2)
+        for span, asked, both, label in zip(spans, askeds, overlaps, labels, strict=True):
+            says = (span == taxonomy.codes.index(label)).astype(asked.dtype)
+            only = says @ (asked - says).T
+            counts.append((only[columns], only.T[columns], both))
+        return np.array(counts, float).transpose(1, 0, 2)
 
     gained, lost, shared = discordant(cells["gold"].to_list()).sum(1)
     p_value = np.where(shared > 0, sign_p(gained, gained + lost), np.nan)
@@ -249,8 +265,8 @@ def _of_flips(data: Data) -> Iterator[pl.DataFrame]:
 comparison = replace(
     _of_predictions,
     parts=(
-        replace(_of_predictions, compute=_between_models, spans=("model", "strategy")),
-        replace(_of_predictions, compute=_between_countries, needs=("gold", "predicted"), counted=True),
+        replace(_of_predictions, compute=_between_models, needs=("gold", "predicted"), spans=("model", "strategy")),
+        replace(_of_predictions, compute=_between_countries, needs=("gold", "predicted"), uses=_STRATA, counted=True),
         _of_flips,
     ),
 )

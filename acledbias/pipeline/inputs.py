@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from acledbias.analysis import ANALYSES
-from acledbias.analysis.base import COUNT, FROM_NOTES, Analysis, Settings, label_type
+from acledbias.analysis.base import COUNT, EVENT, FROM_NOTES, Analysis, Settings, label_type
 from acledbias.columns import EVENT_SCHEMA
 from acledbias.errors import InputError, check_choice, listing
 from acledbias.pipeline.review_design import reviewed
@@ -19,7 +19,6 @@ Names = str | Sequence[str] | None
 TIER = "tier"
 _SERIES = ["sample", "model", "strategy"]
 _ROWS_IN_MEMORY = 3_000_000
-_MEMBER = "_member"
 # The commands whose runs put outputs in each view.
 _FILLED_BY = {
     "scored": ("predict", "import predictions"),
@@ -117,9 +116,7 @@ class Inputs:
             answers = answers.drop("event_key", "text_hash", "made_for")
             narrow = (answers.group_by(pl.all()).len(COUNT) if counted else answers).collect()
             for part in [narrow] if "country" in spans else _by_country(narrow, traits["country"], room):
-                rows = self._where_run(
-                    part.drop(_MEMBER).hstack(traits[part[_MEMBER]]), some, series["sample"].unique(), source
-                )
+                rows = self._where_run(part.hstack(traits[part[EVENT]]), some, series["sample"].unique(), source)
                 yield self._with_tiers(rows) if by == TIER and rows.height else rows
 
     def _where_run(self, rows: pl.DataFrame, series: pl.DataFrame, samples: pl.Series, source: str) -> pl.DataFrame:
@@ -152,8 +149,12 @@ class Inputs:
         return rows.with_columns(pl.col(name).cast(types[name]) for name in rows.collect_schema() if name in types)
 
     def _outputs(self, view: Joined, series: pl.DataFrame, columns: list[str]) -> pl.LazyFrame:
-        outputs = self._store.scan(view.table, model=series["model"].to_list(), strategy=series["strategy"].to_list())
-        outputs = outputs.filter(pl.sql_expr(view.where))
+        outputs = pl.concat(
+            self._store.scan(view.table, model=model, strategy=strategy).with_columns(
+                model=pl.lit(model, pl.Categorical), strategy=pl.lit(strategy, pl.Categorical)
+            )
+            for model, strategy in series.select("model", "strategy").unique().iter_rows()
+        ).filter(pl.sql_expr(view.where))
         if view.edit:
             edits = self._store.scan("perturbations", country=self._countries).select("edit_key", *EDIT_COLUMNS)
             outputs = outputs.join(edits, on="edit_key", how=view.edit)
@@ -181,11 +182,11 @@ def _numbered(members: pl.DataFrame, *, alike_share: bool) -> tuple[pl.DataFrame
     """The members' traits, and each one's key with its row in them. Joining only that number is three times faster."""
     traits, keys = members.drop("event_key"), members.select("event_key", "text_hash")
     if not alike_share:
-        return traits, keys.with_row_index(_MEMBER)
+        return traits, keys.with_row_index(EVENT)
     traits = traits.drop("text_hash").lazy()
-    kinds = traits.unique().collect().with_row_index(_MEMBER)
-    numbers = traits.join(kinds.lazy(), on=kinds.columns[1:], nulls_equal=True, maintain_order="left").select(_MEMBER)
-    return kinds.drop(_MEMBER), keys.hstack(numbers.collect())
+    kinds = traits.unique().collect().with_row_index(EVENT)
+    numbers = traits.join(kinds.lazy(), on=kinds.columns[1:], nulls_equal=True, maintain_order="left").select(EVENT)
+    return kinds.drop(EVENT), keys.hstack(numbers.collect())
 
 
 def _few_at_a_time(series: pl.DataFrame, most: int) -> list[pl.DataFrame]:
@@ -200,7 +201,7 @@ def _by_country(answers: pl.DataFrame, countries: pl.Series, room: int) -> Itera
         return
     sizes = countries.value_counts().sort("count")
     parts = sizes["count"].cast(pl.Int64).cum_sum() * answers.height // len(countries) // room
-    part = countries.replace_strict(sizes["country"], parts.cast(pl.UInt16)).gather(answers[_MEMBER])
+    part = countries.replace_strict(sizes["country"], parts.cast(pl.UInt16)).gather(answers[EVENT])
     yield from (answers.filter(part == number) for number in parts.unique())
 
 
