@@ -38,18 +38,22 @@ def _tested(scratch, rows, model, families=()):
     return store
 
 
+def _spread(values):
+    return f"{np.mean(values):.4f} ({min(values):.4f} to {max(values):.4f})"
+
+
+def _sides(scores):
+    return f"{_spread(scores[False])} plain, {_spread(scores[True])} fair"
+
+
 def _falls(work, scores, share):
     plain, fair = np.mean(scores[False]), np.mean(scores[True])
-    report(
-        work,
-        f"{plain:.4f} plain, {fair:.4f} fair, down {1 - fair / plain:.0%}, target {share:.0%}",
-        fair <= (1 - share) * plain,
-    )
+    report(work, f"{_sides(scores)}, down {1 - fair / plain:.0%}, target {share:.0%}", fair <= (1 - share) * plain)
 
 
 def _holds(work, scores):
     plain, fair = np.mean(scores[False]), np.mean(scores[True])
-    report(work, f"{plain:.4f} plain, {fair:.4f} fair, target a loss of 0.01 at most", fair >= plain - 0.01)
+    report(work, f"{_sides(scores)}, target a loss of 0.01 at most", fair >= plain - 0.01)
 
 
 def shortcut(scratch):
@@ -106,7 +110,7 @@ def lora(scratch):
     gain = np.mean(after) - np.mean(before)
     report(
         "LoRA on held-out CASE 2021",
-        f"accuracy {np.mean(before):.3f} zero-shot, {np.mean(after):.3f} trained, {100 * gain:+.1f} points, target +30",
+        f"accuracy {_spread(before)} zero-shot, {_spread(after)} trained, {100 * gain:+.1f} points, target +30",
         gain >= 0.3,
     )
 

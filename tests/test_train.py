@@ -10,6 +10,7 @@ from sklearn.metrics import f1_score
 
 import acledbias as ab
 from acledbias.train import fitting, objective
+from acledbias.train.batches import edited
 from acledbias.train.learners import Lora
 from acledbias.train.recipes import RECIPES
 from acledbias.train.splits import split_events
@@ -37,6 +38,31 @@ def test_splits_share_no_id_or_text_and_are_balanced(store, export):
     assert not train & dev
     assert not (train | dev) & set(export["event_id_cnty"][:100])
     assert set(splits.train["gold"].value_counts()["count"]) == {60}
+
+
+def test_balancing_under_the_cap_drops_no_row(store, export):
+    store.ingest(export)
+    balanced, whole = (
+        split_events(store.read("events").lazy(), pl.lit(False), ab.ACLED, per_class=cap, seed=0).train
+        for cap in (10_000, None)
+    )
+    assert set(balanced["event_key"]) == set(whole["event_key"])
+    sizes = dict(whole["gold"].value_counts().rows())
+    assert dict(balanced["gold"].value_counts().rows()) == {
+        label: min(5 * size, max(sizes.values())) for label, size in sizes.items()
+    }
+
+
+def test_edits_made_together_leave_each_other_whole():
+    spans = [(0, 1, "The"), (0, 0, "So "), (6, 6, " here"), (11, 11, " So it goes.")]
+    torch.manual_seed(0)
+    made = {edited("A bull ran.", [spans]) for _ in range(300)}
+    assert made == {
+        f"{start} bull{middle} ran.{end}"
+        for start in ("A", "The", "So A")
+        for middle in ("", " here")
+        for end in ("", " So it goes.")
+    } - {"A bull ran."}
 
 
 @pytest.mark.parametrize(
@@ -86,15 +112,20 @@ def test_packed_notes_get_the_logits_that_they_get_alone(tiny):
     learner = Lora(str(tiny("llama")), ab.ACLED, RECIPES["lora"], None)
     rows, model = (learner.encode(["Nurses marched.", "Rebels fought soldiers for hours.", "x"]), learner.model.eval())
     alone = torch.stack([model(input_ids=torch.tensor([row])).logits[0, -1] for row in rows])
-    assert torch.allclose(model(**learner.inputs(rows)).logits[0], alone, atol=1e-4)
+    inputs = learner.inputs(rows)
+    packed = model(**inputs, output_hidden_states=True)
+    assert torch.allclose(packed.logits[0], alone, atol=1e-4)
+    assert torch.allclose(model.lm_head(learner.states(packed.hidden_states[-1], inputs)), alone, atol=1e-4)
 
 
 def test_the_fair_terms():
     chances, gold = torch.tensor([[0.9, 0.1], [0.5, 0.5], [0.2, 0.8], [0.0, 1.0]]), torch.tensor([0, 0, 1, 0])
     assert objective.group_gap(chances, gold, torch.tensor([1, -1, 1, 0])) == pytest.approx(2 * 0.4**2)
     assert objective.group_gap(chances, gold, torch.tensor([1, 1, -1, 0])) == 0
-    logits = chances[:3].log()
-    assert objective.inconsistency(logits, logits) == 0 < objective.inconsistency(logits, logits.flip(0))
+    states = torch.tensor([[0.0, 0.0], [6.0, 0.0], [0.0, 4.0], [6.0, 4.0]])
+    assert objective.inconsistency(states) == pytest.approx(4 / (12 + 16 / 3) ** 0.5)
+    assert objective.inconsistency(states / 100) == pytest.approx(objective.inconsistency(states))
+    assert objective.inconsistency(states[[0, 1, 0, 1]]) < 0.002
     true, said = np.random.default_rng(0).integers(0, [[4], [5]], (2, 99))
     assert objective.macro_f1(torch.tensor(true), torch.tensor(said)) == pytest.approx(
         f1_score(true, said, average="macro")

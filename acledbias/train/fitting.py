@@ -5,24 +5,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import polars as pl
 import torch
+from torch.nn.functional import cross_entropy
 from transformers import EvalPrediction, PrinterCallback, ProgressCallback, Trainer, TrainingArguments, set_seed
 from transformers.trainer_utils import get_last_checkpoint
 
-from acledbias.actors import NON_STATE, STATE
-from acledbias.errors import InputError
 from acledbias.models.local.network import choose_device, fast_dtype
-from acledbias.perturb import make_edits, training_lexicon
 from acledbias.progress import log
-from acledbias.results import ACTOR_SWAP
 from acledbias.taxonomy import Taxonomy
 from acledbias.train import objective
+from acledbias.train.batches import Collator, examples_of
 from acledbias.train.learners import LEARNERS, Learner
 from acledbias.train.recipes import Recipe
 from acledbias.train.splits import Splits
-
-_EDITS_A_NOTE = 12
 
 
 @dataclass(frozen=True)
@@ -32,63 +27,25 @@ class Fitted:
     is_main_process: bool
 
 
-def _examples(learner: Learner, events: pl.DataFrame, taxonomy: Taxonomy, *, fair: bool) -> list[dict[str, Any]]:
-    """`edits` holds lists to draw from: a note's actor swaps, and its changes of wording."""
-    examples: list[dict[str, Any]] = [
-        {
-            "input_ids": tokens,
-            "gold": taxonomy.codes.index(gold),
-            "side": {STATE: 1, NON_STATE: -1}.get(group, 0),
-            "edits": [],
-        }
-        for tokens, gold, group in zip(
-            learner.encode(events["notes"].to_list()), events["gold"], events["actor_group"], strict=True
-        )
-    ]
-    if fair:
-        edits = make_edits(events["notes"], training_lexicon(), budget=_EDITS_A_NOTE)
-        for note, _, texts in (
-            edits.group_by("note", pl.col("family") == ACTOR_SWAP, maintain_order=True).agg("text").iter_rows()
-        ):
-            examples[note]["edits"].append(texts)
-    fitting = [example for example in examples if len(example["input_ids"]) <= learner.context]
-    if not fitting:
-        raise InputError(f"No note fits the model's context of {learner.context} tokens.")
-    if len(fitting) < len(examples):
-        log.warning(f"{len(examples) - len(fitting):,} notes are longer than the model's context, and are left out.")
-    return fitting
-
-
-@dataclass(frozen=True)
-class _Collator:
-    learner: Learner
-
-    def __call__(self, examples: list[dict[str, Any]]) -> dict[str, Any]:
-        rows = [example["input_ids"] for example in examples]
-        if all(example["edits"] for example in examples):
-            edited = self.learner.encode([_any_of(_any_of(example["edits"])) for example in examples])
-            rows += [edit if len(edit) <= self.learner.context else row for edit, row in zip(edited, rows, strict=True)]
-        return self.learner.inputs(rows) | {
-            name: torch.tensor([example[name] for example in examples]) for name in ("gold", "side")
-        }
-
-
-def _any_of(choices: list[Any]) -> Any:
-    return choices[int(torch.randint(len(choices), ()))]  # Torch's generator is the one that checkpoints restore.
-
-
 class _LabelTrainer(Trainer):
-    label_ids: list[int]
+    learner: Learner
 
     def compute_loss(
         self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
-        logits = model(
-            **{name: value for name, value in inputs.items() if name not in ("gold", "side")}
-        ).logits.flatten(0, -2)
-        label_ids = torch.tensor(self.label_ids, device=logits.device)
-        loss = objective.loss(logits, label_ids, inputs["gold"], inputs["side"])
-        return (loss, {"logits": logits[:, label_ids].float()}) if return_outputs else loss
+        arguments = dict(inputs)
+        gold, side, is_paired = arguments.pop("gold"), arguments.pop("side"), arguments.pop("paired")
+        if is_paired:
+            model.eval()  # Dropout moves a state further than an edit does, and would drown it.
+        outputs = model(**arguments, output_hidden_states=is_paired)
+        logits = outputs.logits.flatten(0, -2).float()
+        label_ids = torch.tensor(self.learner.label_ids, device=logits.device)
+        loss = cross_entropy(logits, label_ids[gold].repeat(1 + is_paired))
+        if is_paired:
+            states = self.learner.states(outputs.hidden_states[-1], arguments).float()
+            progress = self.state.global_step / self.state.max_steps
+            loss = loss + objective.fair_terms(logits[:, label_ids], states, gold, side, progress)
+        return (loss, {"logits": logits[:, label_ids]}) if return_outputs else loss
 
 
 def _scores(prediction: EvalPrediction) -> dict[str, float]:
@@ -110,8 +67,8 @@ def fit(base: str, splits: Splits, taxonomy: Taxonomy, recipe: Recipe, checkpoin
     fast = fast_dtype(device)
     learner = LEARNERS[recipe.name](base, taxonomy, recipe, fast)
     train, dev = (
-        _examples(learner, splits.train, taxonomy, fair=recipe.fair),
-        _examples(learner, splits.dev, taxonomy, fair=False),
+        examples_of(learner, splits.train, taxonomy, fair=recipe.fair),
+        examples_of(learner, splits.dev, taxonomy, fair=False),
     )
 
     def trainer_for(epochs: float, learning_rate: float, **settings: Any) -> _LabelTrainer:
@@ -135,8 +92,8 @@ def fit(base: str, splits: Splits, taxonomy: Taxonomy, recipe: Recipe, checkpoin
             disable_tqdm=True,
             **settings,
         )
-        trainer = _LabelTrainer(learner.model, arguments, _Collator(learner), train, dev, compute_metrics=_scores)
-        trainer.label_ids, trainer.model_accepts_loss_kwargs = learner.label_ids, False
+        trainer = _LabelTrainer(learner.model, arguments, Collator(learner), train, dev, compute_metrics=_scores)
+        trainer.learner, trainer.model_accepts_loss_kwargs = learner, False
         trainer.remove_callback(PrinterCallback)
         if log.isEnabledFor(logging.INFO):
             trainer.add_callback(_QuietProgress)

@@ -34,6 +34,10 @@ class Learner(ABC):
     def inputs(self, rows: list[list[int]]) -> dict[str, Tensor]:
         """The model's arguments. Its logits then have one row for each of `rows`."""
 
+    @abstractmethod
+    def states(self, hidden: Tensor, inputs: dict[str, Tensor]) -> Tensor:
+        """Of the last layer's states, the one that each row's label is read from."""
+
 
 class Encoder(Learner):
     def __init__(self, base: str, taxonomy: Taxonomy, recipe: Recipe, fast: torch.dtype | None) -> None:
@@ -63,6 +67,11 @@ class Encoder(Learner):
 
     def inputs(self, rows: list[list[int]]) -> dict[str, Tensor]:
         return dict(self.tokenizer.pad({"input_ids": rows}, padding_side="right", return_tensors="pt"))
+
+    def states(self, hidden: Tensor, inputs: dict[str, Tensor]) -> Tensor:
+        if int(inputs["input_ids"][0, 0]) == self.tokenizer.cls_token_id:
+            return hidden[:, 0]
+        return hidden[range(len(hidden)), inputs["attention_mask"].sum(1) - 1]
 
 
 class Lora(Learner):
@@ -101,6 +110,9 @@ class Lora(Learner):
             "attention_mask": ((owner[:, None] == owner) | (owner == 0)).tril()[None, None],
             "logits_to_keep": torch.tensor(list(accumulate(map(len, parts)))[1:]) - 1,
         }
+
+    def states(self, hidden: Tensor, inputs: dict[str, Tensor]) -> Tensor:
+        return hidden[0, inputs["logits_to_keep"]]
 
 
 LEARNERS = {"encoder": Encoder, "lora": Lora}

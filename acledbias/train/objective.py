@@ -1,10 +1,10 @@
-"""The loss: cross-entropy, and for fair training two more terms."""
+"""What fair training adds to the cross-entropy, and the score that picks the best epoch."""
+
+import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, one_hot
-
-GAP_WEIGHT, CONSISTENCY_WEIGHT = 1.0, 2.0
+from torch.nn.functional import one_hot
 
 
 def group_gap(probabilities: Tensor, gold: Tensor, side: Tensor) -> Tensor:
@@ -20,22 +20,21 @@ def group_gap(probabilities: Tensor, gold: Tensor, side: Tensor) -> Tensor:
     return (weight * gap**2).sum() / weight.sum().clamp(min=1e-9)
 
 
-def inconsistency(logits: Tensor, edited: Tensor) -> Tensor:
-    """The symmetric Kullback-Leibler divergence between the answers to notes and to their edits."""
-    first, second = logits.log_softmax(-1), edited.log_softmax(-1)
-    return ((first.exp() - second.exp()) * (first - second)).sum(-1).mean() / 2
+def inconsistency(states: Tensor) -> Tensor:
+    """How far an edit moves the state that the label is read from, as a share of the spread among the notes.
+
+    The answers would not do: on a note that is learnt they barely move, whatever happens beneath them. Dividing by
+    the spread leaves nothing to gain from making all notes alike, and an unsquared distance presses small moves too.
+    """
+    notes, edits = states.chunk(2)
+    return (((notes - edits) ** 2).sum(1) / states.var(0).sum().clamp(min=1e-9) + 1e-6).sqrt().mean()
 
 
-def loss(logits: Tensor, label_ids: Tensor, gold: Tensor, side: Tensor) -> Tensor:
-    """`logits` has a row for each note and then, in fair training, one for an edit of each."""
-    copies = len(logits) // len(gold)
-    fit = cross_entropy(logits.float(), label_ids[gold].repeat(copies))
-    if copies == 1:
-        return fit
-    notes, edits = logits[:, label_ids].float().chunk(2)
-    return (
-        fit + GAP_WEIGHT * group_gap(notes.softmax(-1), gold, side) + CONSISTENCY_WEIGHT * inconsistency(notes, edits)
-    )
+def fair_terms(logits: Tensor, states: Tensor, gold: Tensor, side: Tensor, progress: float) -> Tensor:
+    """`logits` and `states` have a row for each note and then one for an edit of each. `progress` runs from 0 to 1."""
+    gap = group_gap(logits[: len(gold)].softmax(-1), gold, side)
+    # At full weight from the start, steadiness would crowd out learning the labels.
+    return gap + math.sqrt(progress) * inconsistency(states)
 
 
 def macro_f1(gold: Tensor, predicted: Tensor) -> float:

@@ -27,7 +27,7 @@ class Splits:
 def split_events(
     events: pl.LazyFrame, reserved: pl.Expr, taxonomy: Taxonomy, *, per_class: int | None, seed: int
 ) -> Splits:
-    """`reserved` marks events kept for evaluation. With `per_class`, the labels are balanced, at up to that size."""
+    """`reserved` marks events kept for evaluation. Labels are made as common as the commonest, up to `per_class`."""
     rows = (
         events.drop_nulls("notes")
         .select("event_key", "gold", reserved=reserved, text_hash=stable_hash(without_tags(pl.col("notes"))))
@@ -49,7 +49,7 @@ def split_events(
             f"of: {listing(rows['gold'].unique().sort())}."
         )
     if per_class is not None:
-        target = min(per_class, -(-train.height // train["gold"].n_unique()))
+        target = min(per_class, train["gold"].unique_counts().sort()[-1])
         copies = ((target - turn + size - 1) // size).clip(0, _MOST_COPIES)
         train = train.select(pl.all().repeat_by(copies).explode(empty_as_null=False))
     texts = (
