@@ -46,7 +46,7 @@ def leading_tag(notes: pl.Expr) -> pl.Expr:
 
 def map_distinct(column: pl.Series, read: Callable[[str], Any], dtype: pl.DataType | type[pl.DataType]) -> pl.Series:
     """Apply a Python function once for each distinct value, in a fixed order with lower case first."""
-    values = column.cast(pl.String)
-    distinct = values.unique().drop_nulls().sort(descending=True)
+    coded = column.cast(pl.String).cast(pl.Categorical(pl.Categories.random()))
+    distinct = coded.unique().drop_nulls().sort(descending=True)
     meanings = pl.Series([read(value) for value in distinct], dtype=dtype)
-    return meanings.gather(values.cast(pl.Enum(distinct)).to_physical()).alias(column.name)
+    return meanings.gather(distinct.to_physical().arg_sort()).gather(coded.to_physical()).alias(column.name)

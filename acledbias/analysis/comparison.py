@@ -234,7 +234,7 @@ def unpaired_difference(pairs: pl.DataFrame, estimates: pl.DataFrame) -> pl.Data
     source="trials",
     spans=_ASPECTS,
 )
-def _of_flips(data: Data) -> Iterator[pl.DataFrame]:
+def flip_comparison(data: Data) -> Iterator[pl.DataFrame]:
     """Differences in the rate of flips under changes of wording. Models and strategies are paired by edit."""
     trials = with_flips(data.rows).filter(IS_WORDING)
     parts = dict(data.each_unit(trials.select("unit", "event_id", "edit_key", pl.col("flipped").cast(pl.Float64))))
@@ -267,6 +267,6 @@ comparison = replace(
     parts=(
         replace(_of_predictions, compute=_between_models, needs=("gold", "predicted"), spans=("model", "strategy")),
         replace(_of_predictions, compute=_between_countries, needs=("gold", "predicted"), uses=_STRATA, counted=True),
-        _of_flips,
+        flip_comparison,
     ),
 )

@@ -163,9 +163,8 @@ def _tidy(batch: pl.DataFrame) -> pl.DataFrame:
     # Trimming copies a column, so only those that show a need are trimmed. Ids, notes, actors, labels
     # and numbers are read without their spaces in any case.
     text = cs.string()
-    untidy = batch.select(
-        (text.str.ends_with(" ") | text.is_in(_BLANKS)).any() | text.head(1000).str.starts_with(" ").any()
-    )
+    ends_in_space = text.cast(pl.Binary).bin.get(-1, null_on_oob=True) == ord(" ")  # Thrice as fast as `ends_with`.
+    untidy = batch.select((ends_in_space | text.is_in(_BLANKS)).any() | text.head(1000).str.starts_with(" ").any())
     names = [column.name for column in untidy if column[0]]
     trimmed = pl.col(names).str.strip_chars()
     return batch.with_columns(pl.when(~trimmed.is_in(_BLANKS)).then(trimmed)) if names else batch

@@ -99,7 +99,7 @@ def ingest(
             raise InputError("Name at least one export, or a list of deleted ids.")
         overview = pl.concat([_overview(transaction.tables["events"].schema.to_frame()), *seen])
         labelled = (overview["rows"] - overview["unlabelled"]).sum()
-        if (overview.is_empty() and aside.reasons) or (
+        if (not overview["rows"].sum() and aside.reasons) or (
             not labelled and any(UNKNOWN_LABEL in reason for reason in aside.reasons)
         ):
             raise aside.nothing_usable("Other labels need --taxonomy; other columns, --column.")
@@ -122,7 +122,7 @@ def ingest(
         if transaction.changes_anything:
             record_run(transaction, new_run_id(), "ingest", files=names, columns=columns)
     unlabelled, first, last = overview.select(pl.sum("unlabelled"), pl.min("first"), pl.max("last")).row(0)
-    covered = tuple(overview["country"].unique().sort())
+    covered = tuple(overview["country"].explode(empty_as_null=False).unique().sort())
     return IngestSummary(
         tally.added,
         tally.updated,
@@ -143,8 +143,13 @@ def as_taxonomy(taxonomy: Taxonomy | PathLike | None) -> Taxonomy | None:
 
 def _overview(events: pl.DataFrame) -> pl.DataFrame:
     day = pl.col("event_date")
-    return events.group_by("country").agg(
-        rows=pl.len(), unlabelled=pl.col("gold").null_count(), first=day.min(), last=day.max(), undated=day.has_nulls()
+    return events.select(
+        pl.col("country").unique().implode(),
+        rows=pl.len(),
+        unlabelled=pl.col("gold").null_count(),
+        first=day.min(),
+        last=day.max(),
+        undated=day.has_nulls(),
     )
 
 

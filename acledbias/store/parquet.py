@@ -6,8 +6,6 @@ from typing import Any
 
 import polars as pl
 
-from acledbias.store import journal
-
 ArrowTable = Any
 Partition = tuple[str, ...]
 # An export in date order has a few rows of each country in every batch, and each file has a fixed cost.
@@ -68,4 +66,3 @@ def write_file(rows: ArrowTable, path: str) -> None:
 
     options = {"compression": "snappy", "write_statistics": False, "store_schema": False}
     write_table(rows, path, use_dictionary=_DICTIONARIES, **options)
-    journal.sync(path)

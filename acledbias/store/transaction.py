@@ -23,6 +23,8 @@ from acledbias.taxonomy import Taxonomy
 # A revision rewrites the file that holds it, so files stay small enough for that to be quick.
 _FILE_BYTES = 4_000_000
 _MOST_SMALL_FILES = 24
+# A flush mostly waits, and the file system serves many with one write to its own journal.
+_FLUSHES_AT_ONCE = 16
 # Their rows can depend on other models or countries than the one that they name.
 _SPANNING_ANALYSES = (
     "comparison",
@@ -45,8 +47,8 @@ class StagedFile:
     """Where two rows tie in a merge, the one from the higher source wins."""
 
 
-def _in_parallel(work: Callable[[_Item], object], items: Iterable[_Item]) -> None:
-    with ThreadPoolExecutor(pl.thread_pool_size() + 1) as pool:
+def _in_parallel(work: Callable[[_Item], object], items: Iterable[_Item], threads: int | None = None) -> None:
+    with ThreadPoolExecutor(threads or pl.thread_pool_size()) as pool:
         list(pool.map(work, items))
 
 
@@ -182,6 +184,7 @@ class Transaction:
         if not self.store.manifest.exists():
             manifest = {"format_version": FORMAT_VERSION, "taxonomy": asdict(self.taxonomy)}
             journal.write_json(self.store.manifest, manifest)
+        _in_parallel(journal.sync, self.staged, _FLUSHES_AT_ONCE)
         with self.store.files_lock() as lock, lock.write_lock():
             journal.begin(root, self.staged, self.dropped)
             journal.replay(root)
