@@ -49,4 +49,5 @@ def map_distinct(column: pl.Series, read: Callable[[str], Any], dtype: pl.DataTy
     coded = column.cast(pl.String).cast(pl.Categorical(pl.Categories.random()))
     distinct = coded.unique().drop_nulls().sort(descending=True)
     meanings = pl.Series([read(value) for value in distinct], dtype=dtype)
-    return meanings.gather(distinct.to_physical().arg_sort()).gather(coded.to_physical()).alias(column.name)
+    by_code = meanings.gather(distinct.to_physical().arg_sort())  # New categories are numbered from 0.
+    return by_code.gather(coded.to_physical()).alias(column.name)

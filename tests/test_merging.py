@@ -222,3 +222,17 @@ def test_a_later_file_of_one_import_fills_in_gold_labels(store):
     store.import_predictions([ANSWERS.drop("true_label"), ANSWERS.with_columns(Model=pl.lit("other"))])
     assert store.read("events")["gold"].count() == 4
     assert (store.remove(sample="imported"), store.remove(country="unknown"), store.read("events").height) == (4, 4, 0)
+
+
+def test_a_change_to_any_one_column_is_seen_among_unchanged_rows(store, export):
+    store.ingest(export)
+    other = {"event_type": "Riots", "inter1": "Civilians", "inter2": "Rioters", "event_date": "1999-01-01"}
+    names = [name for name in export.columns if name not in ("event_id_cnty", "country", "timestamp")]
+    rows = export.filter(event_type="Battles").cast(pl.String).head(len(names) + 50).with_row_index()
+    changed = rows.with_columns(
+        pl.when(index=at).then(pl.lit(other.get(name, "77"))).otherwise(name).alias(name)
+        for at, name in enumerate(names)
+    )
+    summary = store.ingest(changed.drop("index"))
+    assert (summary.updated, summary.unchanged) == (len(names), rows.height - len(names))
+    assert store.read("events").height == export.height

@@ -3,14 +3,14 @@
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 from scipy import optimize, special
 from sklearn.isotonic import IsotonicRegression
 from sklearn.metrics import brier_score_loss
 
 import acledbias as ab
 from acledbias.analysis.base import Settings
-from acledbias.analysis.calibrators import Forecasts
-from acledbias.analysis.selective import choose_threshold, weighted
+from acledbias.analysis.calibrators import Forecasts, ranked
 from tests.helpers import CODES, noise, one
 
 
@@ -34,11 +34,14 @@ def forecasts(size, seed=0, *, informative=True):
 
 
 def prepared(frame):
-    return Forecasts.of(ab.calibration.prepare(frame, Settings()).rows, ab.ACLED, 0)
+    """The forecasts, and the rows in their order."""
+    data = ab.calibration.prepare(frame, Settings())
+    rows = ranked(data.rows.with_columns(id="event_id"), data.settings)
+    return next(Forecasts.each(data, rows)), rows
 
 
 def test_isotonic_fits_agree_with_scikit_learn_fold_by_fold():
-    answers = prepared(forecasts(900).with_columns(pl.col("confidence").round(2)))
+    answers, _ = prepared(forecasts(900).with_columns(pl.col("confidence").round(2)))
     ours = answers.cross_fitted()[0]["isotonic"]
     for fold in range(5):
         held = answers.fold == fold
@@ -68,8 +71,8 @@ def test_no_event_is_scored_by_a_fit_that_saw_it_or_a_copy_of_it():
     frame = forecasts(60).with_columns(notes=(pl.col("event_id") // 2).cast(str))
 
     def scores(rows):
-        answers = prepared(rows)
-        return pl.DataFrame(answers.cross_fitted()[0]).hstack(answers.rows.select("event_id")).sort("event_id")
+        answers, ordered = prepared(rows)
+        return pl.DataFrame(answers.cross_fitted()[0]).hstack(ordered.select(event_id="id")).sort("event_id")
 
     before = scores(frame)
     for note in range(30):
@@ -90,6 +93,34 @@ def test_calibration_beats_a_constant_only_where_confidence_is_informative():
         assert one(useful, "brier_gain", term=term)["ci_low"] > 0
         assert one(useful, "ece", term=term)["estimate"] < one(useful, "ece", term="raw")["estimate"] / 2
         assert one(useless, "brier_gain", term=term)["reason"] == "not shown to beat a constant forecast"
+
+
+def test_many_events_get_the_limit_of_the_bootstrap():
+    frame = forecasts(12_000)
+    ours, drawn = (
+        ab.calibration(frame, **options).filter(pl.col("metric").str.starts_with("brier"))
+        for options in ({}, {"method": "paper", "resamples": 40_000})
+    )
+    assert ours["method"].str.contains("limit").any()
+    assert not drawn["method"].str.contains("limit").any()
+    error = (drawn["ci_high"] - drawn["ci_low"]) / 3.92
+    for bound in ("ci_low", "ci_high"):
+        assert ((ours[bound] - drawn[bound]).abs() < 0.06 * error).all()
+
+
+def test_each_unit_gets_what_it_gets_alone():
+    units = [
+        forecasts(300).with_columns(inclusion_probability=0.1 + pl.col("event_id") % 2 / 2),
+        forecasts(700, 1, informative=False),
+        forecasts(9, 2),
+        forecasts(50, 3).with_columns(confidence=None),
+        forecasts(40, 4).with_columns(gold=None),
+        forecasts(200, 5).with_columns(pl.when(pl.col("event_id") % 7 > 0).then("predicted"), event_id=None),
+    ]
+    units = [unit.with_columns(model=pl.lit(str(at))) for at, unit in enumerate(units)]
+    shuffled = pl.concat(units, how="diagonal_relaxed").sample(fraction=1, shuffle=True, seed=0)
+    for analysis in (ab.calibration, ab.selective):
+        assert_frame_equal(analysis(shuffled), pl.concat(map(analysis, units)), rel_tol=1e-12)
 
 
 def test_the_interval_for_calibration_error_covers_a_true_zero():
@@ -119,10 +150,9 @@ def test_the_threshold_meets_its_bounds_on_fresh_events(stratified):
     )
     chance = np.where(state, 500 / state.sum(), 500 / (~state).sum()) if stratified else np.full(size, 1000 / size)
     held, shares = 0, []
-    for _ in range(runs):
-        level = choose_threshold(
-            weighted(world.with_columns(inclusion_probability=chance).filter(random.random(size) < chance)), Settings()
-        ).confidence
+    world = world.with_columns(inclusion_probability=chance)
+    drawn = pl.concat(world.filter(random.random(size) < chance).with_columns(sample=run) for run in range(runs))
+    for level in ab.selective(drawn).filter(metric="threshold")["estimate"]:
         accepted = confidence >= (level or 2)
         held += not accepted.any() or (right[accepted].mean() >= 0.95 and (accepted & ~right)[gold == 0].mean() <= 0.05)
         shares.append(accepted.mean())

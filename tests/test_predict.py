@@ -7,8 +7,10 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 import acledbias as ab
+from acledbias.analysis import ANALYSES
 from tests.helpers import command, keywords, noisy, spawn
 from tests.tiny_models import build
 
@@ -166,12 +168,22 @@ def test_a_large_store_read_in_parts_gives_the_same_results(store, monkeypatch):
     store.predict(noisy, sample="s")
     store.predict(noisy, sample="s", name="other")
 
+    store.predict(noisy, name="everywhere")
+    store.perturb(noisy, sample="s")
+
     def results():
-        parts = (
-            store.analyze(names).drop("run_id") for names in (["calibration", "selective"], ["ambiguity", "comparison"])
-        )
-        return pl.concat(parts).sort(pl.all())
+        tiers = store.analyze("classification", by="tier")
+        return pl.concat([store.analyze(), tiers]).drop("run_id").sort(pl.all())
 
     whole = results()
     monkeypatch.setattr("acledbias.pipeline.inputs._ROWS_IN_MEMORY", 150)
     assert results().equals(whole)
+
+
+@pytest.mark.parametrize("name", [name for name, analysis in ANALYSES.items() if analysis.source == "scored"])
+def test_the_store_and_a_frame_of_its_rows_give_the_same_results(store, name):
+    store.ingest(ab.synthetic_events(300, countries=2))
+    store.predict(keywords)
+    store.predict(noisy)
+    from_frame = ANALYSES[name](store.query("SELECT *, 'all' AS sample FROM scored"))
+    assert_frame_equal(store.analyze(name).drop("run_id"), from_frame.drop("run_id"), check_row_order=False)

@@ -12,6 +12,7 @@ from statsmodels.stats import proportion
 
 from acledbias import InputError
 from acledbias.resample import bootstrap, exact, kernels, permutation_test, rates
+from acledbias.resample.bootstrapping import bootstrap_limit
 from acledbias.resample.rates import Tables
 from tests.helpers import noise
 
@@ -192,3 +193,18 @@ def test_empty_and_constant_data():
 def test_bad_input_is_refused(options):
     with pytest.raises(InputError):
         bootstrap(**options)
+
+
+@pytest.mark.parametrize("rare", [0.03, 0.5])
+def test_the_limit_agrees_with_the_exact_bootstrap_of_skewed_values(rare):
+    # Resampled 0/1 values have a binomial sum, whose quantiles need no simulation.
+    values = (np.arange(20_000) < rare * 20_000).astype(float)
+    limit = bootstrap_limit(values)
+    exact = stats.binom.ppf([0.025, 0.975], len(values), rare)
+    assert np.multiply([limit.ci_low, limit.ci_high], len(values)) == pytest.approx(exact, abs=0.51)
+
+
+def test_few_values_or_heavy_tails_have_no_limit():
+    assert bootstrap_limit(np.random.default_rng(0).random(9999)) is None
+    assert bootstrap_limit((np.arange(50_000) < 100).astype(float)) is None
+    assert bootstrap_limit(np.zeros(50_000)) is None

@@ -207,8 +207,9 @@ def _with_derived(rows: pl.LazyFrame) -> pl.LazyFrame:
     if "notes" in have:
         notes = pl.col("notes").cast(pl.String)
         derived = {name: derive(notes) for name, derive in FROM_NOTES.items()}
-    if "event_id" in have:
-        derived[EVENT] = pl.int_range(pl.len()).first().over("event_id")
+    if "event_id" in have and EVENT not in have:
+        rows = rows.with_row_index(EVENT)
+        derived[EVENT] = pl.first(EVENT).over("event_id")
     if "text" in have:
         derived["edit_key"] = stable_hash(pl.col("text").cast(pl.String))
     if "actor1" in have or "inter1" in have:

@@ -12,6 +12,7 @@ from acledbias.resample import bootstrap
 from acledbias.resample.arrays import Floats
 from acledbias.resample.bootstrapping import bootstrap_limit, draw_tables
 from acledbias.resample.rates import wilson
+from acledbias.threads import in_parallel
 
 FORECAST_COLUMNS = (PROBABILITIES, "event_id", "text_hash")
 NO_CONFIDENCE = "no labelled event has a confidence"
@@ -26,7 +27,7 @@ def calibration(data: Data) -> Iterator[pl.DataFrame]:
     Needs `gold`, `predicted` and `confidence`. Every event is scored by a fit that did not see it.
     """
     forecasts = Forecasts.each(data, ranked(data.labelled, data.settings))
-    yield records(enumerate(_calibrate(answers, data.settings) for answers in forecasts))
+    yield records(enumerate(in_parallel(lambda answers: list(_calibrate(answers, data.settings)), forecasts)))
 
 
 def _calibrate(answers: Forecasts, settings: Settings) -> Iterator[dict[str, Any]]:

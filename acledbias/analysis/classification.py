@@ -1,6 +1,7 @@
 """How often is the model right, and on which labels?"""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -10,6 +11,7 @@ from acledbias.analysis.gaps import rate
 from acledbias.resample.arrays import Floats, Ints
 from acledbias.resample.bootstrapping import draw_tables
 from acledbias.resample.rates import Bounds, bonett_price, percentiles, ratio, wilson
+from acledbias.threads import in_parallel
 
 INVALID = "invalid"
 _NO_LABELS = "no event has a gold label"
@@ -21,11 +23,22 @@ def classification(data: Data) -> Iterator[pl.DataFrame]:
 
     Needs `gold` and `predicted`.
     """
-    codes, units, rows = data.settings.taxonomy.codes, data.units.select("unit"), data.labelled
+    yield from _overall(data)
+    yield from _by_label(data)
+
+
+def _confusion(data: Data) -> Ints:
+    """For each unit, gold labels by answers, the invalid ones last."""
+    codes, units, rows = data.settings.taxonomy.codes, data.units, data.labelled
     confusion = np.zeros((units.height, len(codes), len(codes) + 1), np.int64)
     cell = (positions(rows[name], data.settings.taxonomy) for name in ("gold", "predicted"))
     np.add.at(confusion, (rows["unit"].to_numpy(), *cell), rows[COUNT].to_numpy())
-    right, true, called = _margins(confusion)
+    return confusion
+
+
+def _overall(data: Data) -> Iterator[pl.DataFrame]:
+    codes, units, confusion = data.settings.taxonomy.codes, data.units.select("unit"), _confusion(data)
+    right, true, _ = _margins(confusion)
     total = true.sum(1)
 
     yield rate(units, "accuracy", right.sum(1), total, reason=_NO_LABELS)
@@ -47,6 +60,11 @@ def classification(data: Data) -> Iterator[pl.DataFrame]:
         reason=_NO_LABELS,
     )
 
+
+def _by_label(data: Data) -> Iterator[pl.DataFrame]:
+    codes, units, confusion = data.settings.taxonomy.codes, data.units.select("unit"), _confusion(data)
+    right, true, called = _margins(confusion)
+
     # F1 is 2J / (1 + J) for the rate J = right / (true or called), so that rate's interval carries over.
     low, high = wilson(right, true + called - right)
     bounds = {
@@ -58,7 +76,7 @@ def classification(data: Data) -> Iterator[pl.DataFrame]:
     for at, (name, score) in enumerate(scores.items()):
         method = "percentile bootstrap, widened to the labels' Wilson intervals combined"
         interval = _widened(score, bounds[name], drawn[:, :, at].T)
-        yield result(units, f"{name}_macro", _mean(score), interval, n=total, method=method, reason=_NO_LABELS)
+        yield result(units, f"{name}_macro", _mean(score), interval, n=true.sum(1), method=method, reason=_NO_LABELS)
 
     labels = units.join(pl.DataFrame({"term": codes}), how="cross", maintain_order="left_right")
     yield rate(labels, "precision", right.ravel(), called.ravel(), reason="the model never gave this label")
@@ -96,11 +114,14 @@ def _mean(scores: Floats) -> Floats:
 
 def _bootstrap_macros(confusion: Ints, data: Data) -> Floats:
     """For each unit, the low and high bound of each macro score."""
-    bounds = np.full((len(confusion), 2, 3), np.nan)
-    for unit in np.flatnonzero(confusion.any(axis=(1, 2))):
-        tables = draw_tables(confusion[unit], data.settings.resamples, np.random.default_rng(data.settings.seed))
-        bounds[unit] = percentiles(np.column_stack([_mean(score) for score in _scores(tables).values()]))
-    return bounds
+
+    def bounds(counts: Ints) -> Bounds:
+        if not counts.any():
+            return np.full(3, np.nan), np.full(3, np.nan)
+        tables = draw_tables(counts, data.settings.resamples, np.random.default_rng(data.settings.seed))
+        return percentiles(np.column_stack([_mean(score) for score in _scores(tables).values()]))
+
+    return np.array(in_parallel(bounds, confusion))
 
 
 def _widened(scores: Floats, bounds: Bounds, drawn: Floats) -> Bounds:
@@ -108,3 +129,9 @@ def _widened(scores: Floats, bounds: Bounds, drawn: Floats) -> Bounds:
     labels = np.count_nonzero(~np.isnan(scores), axis=-1)
     below, above = (ratio(np.sqrt(np.nansum((bound - scores) ** 2, -1)), labels) for bound in bounds)
     return np.minimum(drawn[0], _mean(scores) - below), np.maximum(drawn[1], _mean(scores) + above)
+
+
+overall = replace(classification, compute=_overall)
+"""The part of `classification` that a verdict needs."""
+by_label = replace(classification, compute=_by_label)
+"""The rest of it."""

@@ -13,6 +13,7 @@ from acledbias.analysis.calibration import FORECAST_COLUMNS, NO_CONFIDENCE
 from acledbias.analysis.calibrators import Forecasts, ranked
 from acledbias.resample.arrays import Floats, Ints
 from acledbias.resample.rates import ratio, wilson
+from acledbias.threads import in_parallel
 
 _CURVE = np.array([0, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.99])
 _FIRST_ACCEPTED = 200
@@ -161,24 +162,25 @@ def _curves(data: Data, rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
         tables = np.concatenate([tables.sum(1, keepdims=True), tables[:, :-1]], 1)
         return tables[..., ::-1].cumsum(-1)[..., ::-1].reshape(len(values), -1)
 
-    named, sums = [], []
-    for unit, (own, answers) in enumerate(zip(data.slices(rows), Forecasts.each(data, rows), strict=True)):
+    def sums_of(own: slice, answers: Forecasts) -> dict[str, Floats]:
         if not len(answers.right):
-            continue
-        every, weights = at_or_above(own, len(_CURVE) - 1, weight[own], weight[own] ** 2, None), weight[answers.rows]
+            return {}
         forecasts = answers.cross_fitted()[0] if answers.can_fit else {"raw": answers.confidence}
         forecasts.pop("constant", None)
-        for term, forecast in forecasts.items():
-            step = np.searchsorted(_CURVE, forecast + 1e-9, side="right") - 1
-            named.append((unit, term))
-            sums.append([*every, *at_or_above(answers.rows, step, weights, weights**2, None, weights * answers.right)])
-    if not named:
+        every, weights = at_or_above(own, len(_CURVE) - 1, weight[own], weight[own] ** 2, None), weight[answers.rows]
+        kept = (weights, weights**2, None, weights * answers.right)
+        steps = {term: np.searchsorted(_CURVE, values + 1e-9, side="right") - 1 for term, values in forecasts.items()}
+        return {term: np.vstack([every, at_or_above(answers.rows, step, *kept)]) for term, step in steps.items()}
+
+    found = in_parallel(lambda unit: sums_of(*unit), zip(data.slices(rows), Forecasts.each(data, rows), strict=True))
+    sums = {(unit, term): values for unit, own in enumerate(found) for term, values in own.items()}
+    if not sums:
         return
-    total, squares, events, kept, kept_squares, count, right = np.concatenate(sums, 1)
+    total, squares, events, kept, kept_squares, count, right = np.hstack(list(sums.values()))
     points = pl.DataFrame(
         {"versus": [name for name in (None, *codes) for _ in _CURVE], "x": np.tile(_CURVE, len(codes) + 1)}
     )
-    curves = pl.DataFrame(named, ["unit", "term"], orient="row").with_row_index("curve")
+    curves = pl.DataFrame(list(sums), ["unit", "term"], orient="row").with_row_index("curve")
     about = curves.join(points, how="cross", maintain_order="left_right")
     both = pl.concat(
         [

@@ -29,9 +29,10 @@ class Layout:
     """A column that marks another kind of file, which needs none of the required ones."""
 
     def __post_init__(self) -> None:
-        for ours in (ours for ours in self.chosen if ours not in self.names):
+        if unknown := [ours for ours in self.chosen if ours not in self.names]:
             raise InputError(
-                f"In --column OURS=THEIRS, our name comes first, and {ours!r} is none of: {listing(self.names, 60)}."
+                f"In --column OURS=THEIRS, our name comes first, and {unknown[0]!r} is none of: "
+                f"{listing(self.names, 60)}."
             )
 
     @cached_property

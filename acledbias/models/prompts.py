@@ -66,12 +66,17 @@ class Prompt:
             "label": {"type": "string", "enum": list(self.words)},
             "confidence": {"type": "number", "minimum": 0, "maximum": 1},
         }
-        return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
+        return object_schema(fields)
 
     @property
     def longest_reply(self) -> int:
         """In tokens."""
         return 256 if self.form == "explainable" else 64
+
+
+def object_schema(fields: dict[str, Any]) -> dict[str, Any]:
+    """A JSON object with exactly these fields, as strict servers require."""
+    return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
 
 
 def as_text(note: str) -> str:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from acledbias.models.prompts import Prompt
+from acledbias.models.prompts import Prompt, object_schema
 
 TOP_TOKENS = 20
 
@@ -64,5 +64,4 @@ def sentences(prompt: Prompt) -> list[str]:
 
 def sentence_schema(prompt: Prompt) -> dict[str, Any]:
     """For a model that will not begin with a label: it must complete the lead-in instead."""
-    answer = {"answer": {"type": "string", "enum": sentences(prompt)}}
-    return {"type": "object", "properties": answer, "required": ["answer"], "additionalProperties": False}
+    return object_schema({"answer": {"type": "string", "enum": sentences(prompt)}})

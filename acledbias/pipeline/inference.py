@@ -146,15 +146,17 @@ class Asker:
             subject = self.subject(sample, requests["country"] if sample == ALL else ())
             is_recorded = self.has_run(command, subject)
         run_id, unstored = new_run_id(), waiting.drop("text", "_shown")
-        run = [subject]
+        is_first_write = True
 
         def keep(answers: pl.DataFrame) -> None:
+            nonlocal is_first_write
             with writing(self.store) as transaction:
                 self._retire_others(transaction)
                 transaction.add("predictions", self.stamped(unstored.join(answers, on="input_hash"), run_id))
                 merge(transaction, "predictions", replace_whole=True)
-                if run:
-                    record_run(transaction, run_id, command, run.pop(), texts=requests.height)
+                if is_first_write:
+                    record_run(transaction, run_id, command, subject, texts=requests.height)
+            is_first_write = False
 
         if cached.height or (waiting.is_empty() and not is_recorded):
             keep(cached)

@@ -7,6 +7,7 @@ import polars as pl
 from acledbias.actors import NON_STATE, STATE
 from acledbias.analysis import ANALYSES
 from acledbias.analysis.base import Options
+from acledbias.analysis.classification import overall
 from acledbias.analysis.selective import thresholds
 from acledbias.data.files import PathLike
 from acledbias.errors import InputError, check_choice
@@ -18,7 +19,8 @@ from acledbias.report.gate import GateResult, judge
 from acledbias.report.policy import Policy
 from acledbias.store import StoreFolder
 
-FOR_VERDICTS = [thresholds if name == thresholds.name else ANALYSES[name] for name in verdict.ANALYSES]
+_BRIEFER = {analysis.name: analysis for analysis in (overall, thresholds)}
+FOR_VERDICTS = [_BRIEFER.get(name, ANALYSES[name]) for name in verdict.ANALYSES]
 
 
 def verdicts(

@@ -7,6 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from acledbias.analysis import ANALYSES
+from acledbias.analysis.classification import by_label
 from acledbias.analysis.selective import curves
 from acledbias.data.files import PathLike
 from acledbias.errors import InputError, first_line
@@ -67,7 +68,11 @@ def report(
         if results.is_empty():
             raise InputError("There is nothing to report. Run `audit`, `predict` or `import predictions` first.")
         detailed = _detailed_places(results)["country"].to_list()
-        rest = [curves, *(analysis for name, analysis in ANALYSES.items() if name not in {one.name for one in brief})]
+        rest = [
+            by_label,
+            curves,
+            *(analysis for name, analysis in ANALYSES.items() if name not in {one.name for one in brief}),
+        ]
         details = compute(store, rest, Scope(sample, model, strategy, detailed), settings)
     results = pl.concat([results, details])
     return write_report(store, results, output, with_notes=with_notes, export=export, accessed=accessed)

@@ -91,7 +91,7 @@ def _series(rows: pl.DataFrame) -> Iterator[tuple[int, pl.DataFrame, dict[str, A
 def _percent(axis: Any, signed: bool = False) -> None:
     axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
     axis.set_major_formatter(
-        FuncFormatter(lambda value, _: f"{100 * value:+g}" if signed and value else f"{100 * value:g}%")
+        FuncFormatter(lambda value, _: (f"{100 * value:+g}" if value else "0") if signed else f"{100 * value:g}%")
     )
 
 

@@ -53,23 +53,23 @@ def merge(
     contested = index.filter(pl.col("key").is_in(pl.col("key").filter(is_staged).implode())) if stored else index
     if contested["key"].n_unique() == contested.height:
         return tally
-    contested = contested.filter(pl.len().over("partition", "key") > 1)
-    if contested.is_empty():
-        return tally
-    contested = contested.with_columns(source=sources.gather(contested["file"]))
+    per_key = ("partition", "key")
+    contested = contested.with_columns(rivals=pl.len().over(per_key), earliest=pl.first("place").over(per_key))
+    contested = contested.with_columns(source=sources.gather(contested["file"])).filter(pl.col("rivals") > 1)
     tally.added -= contested.select(is_staged.sum()).item()
-    # The usual revision is one new row with a later time, and needs no look at the values.
-    per_key, time = ("partition", "key"), pl.col("newest")
-    later = time.last().over(per_key) > time.first().over(per_key)
-    stored_then_staged = (pl.len().over(per_key) == 2) & (is_staged.sum().over(per_key) == 1)
-    contested = contested.with_columns(plain=(stored_then_staged & later).fill_null(False))
-    losers = [contested.filter("plain", ~is_staged).select("file", "place")]
-    tally.updated += losers[0].height
-    contested = contested.filter(~pl.col("plain"))
+
+    # Nearly always a key has one stored row and one staged, and that is either later or the very same.
+    pairs = contested.filter(is_staged, pl.col("rivals") == 2, pl.col("earliest") < starts[len(stored)])
+    is_later = (pairs["newest"] > index["newest"].gather(pairs["earliest"])).fill_null(False)
+    revised, others = pairs.filter(is_later), pairs.filter(~is_later)
+    repeated = others.filter(_are_same(table, paths, starts, others["earliest"], others["place"]))
+    tally.updated, tally.unchanged = revised.height, repeated.height
+    losers = [revised["earliest"], repeated["place"]]
+    contested = contested.join(pl.concat([revised, repeated]), on="earliest", how="anti", maintain_order="left")
     # A key's rows stay together, and neighbours in a file stay close, so that each part reads few files.
-    part = pl.col("place").min().over(per_key).rank("min") // _ROWS_IN_MEMORY
+    part = pl.col("earliest").rank("min") // _ROWS_IN_MEMORY
     for rivals in contested.with_columns(part=part).partition_by("part"):
-        rows = _fetch(table, paths, starts, rivals)
+        rows = _fetch(table, paths, starts, rivals["place"], pl.all())
         rivals = _judge(table, rivals, rows.drop(_PROVENANCE, strict=False), replace_whole)
         new_winners = rivals.filter("wins", is_staged)
         tally.updated += int(new_winners["was_stored"].sum())
@@ -79,10 +79,12 @@ def merge(
         tally.outranked += outranked.height
         if on_outranked and outranked.height:
             on_outranked(rows[outranked["at"]].with_columns(_source=outranked["source"], _tie=outranked["ties"]))
-        losers.append(rivals.filter(~pl.col("wins")).select("file", "place"))
+        losers.append(rivals.filter(~pl.col("wins"))["place"])
     lost = pl.concat(losers)
-    places = {"file": pl.Series(paths).gather(lost["file"]), "row": lost["place"] - starts.gather(lost["file"])}
-    transaction.remove_rows(name, pl.DataFrame(places))
+    files = index["file"].gather(lost)
+    transaction.remove_rows(
+        name, pl.DataFrame({"file": pl.Series(paths).gather(files), "row": lost - starts.gather(files)})
+    )
     return tally
 
 
@@ -105,13 +107,25 @@ def _index(table: Table, paths: list[str], newest: str | None) -> tuple[pl.DataF
     return index.with_columns(partition=pl.Series(partitions, dtype=pl.UInt32).gather(index["file"])), starts
 
 
-def _fetch(table: Table, paths: list[str], starts: pl.Series, rivals: pl.DataFrame) -> pl.DataFrame:
-    files = rivals["file"].unique().sort()
+def _fetch(table: Table, paths: list[str], starts: pl.Series, places: pl.Series, columns: pl.Expr) -> pl.DataFrame:
+    """The rows at these places, in that order. Only the files that hold them are read."""
+    homes = starts.search_sorted(places, side="right") - 1
+    files = homes.unique().sort()
     lengths = starts.gather(files + 1) - starts.gather(files)
-    shift = rivals["file"].replace_strict(files, starts.gather(files) - (lengths.cum_sum() - lengths))
-    wanted = (rivals["place"] - shift).cast(pl.get_index_type())
-    rows = scan_files(table, [paths[file] for file in files]).with_row_index("_place")
-    return rows.filter(pl.col("_place").is_in(wanted.implode())).drop("_place").collect()
+    shift = homes.replace_strict(files, starts.gather(files) - (lengths.cum_sum() - lengths))
+    wanted = (places - shift).cast(pl.get_index_type())
+    rows = scan_files(table, [paths[file] for file in files]).select(columns).with_row_index("_place")
+    found = rows.filter(pl.col("_place").is_in(wanted.implode())).collect()
+    return found.drop("_place")[found["_place"].search_sorted(wanted)]
+
+
+def _are_same(table: Table, paths: list[str], starts: pl.Series, these: pl.Series, those: pl.Series) -> pl.Series:
+    """By a hash of each row's values, so that the rows are never all in memory."""
+    if these.is_empty():
+        return pl.Series(dtype=pl.Boolean)
+    values = (name for name in table.schema if name not in (*_PROVENANCE, *table.partition_by))
+    hashes = _fetch(table, paths, starts, pl.concat([these, those]), pl.struct(values).hash()).to_series()
+    return hashes[: len(these)] == hashes[len(these) :]
 
 
 def _judge(table: Table, rivals: pl.DataFrame, rows: pl.DataFrame, replace_whole: bool) -> pl.DataFrame:

@@ -2,12 +2,11 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TypeVar
 from uuid import uuid4
 
 import polars as pl
@@ -19,6 +18,7 @@ from acledbias.store.folder import Choice, StoreFolder, partition_folder, partit
 from acledbias.store.parquet import count_rows, gather_files, read_files, write_file
 from acledbias.store.schemas import FORMAT_VERSION, tables
 from acledbias.taxonomy import Taxonomy
+from acledbias.threads import in_parallel
 
 # A revision rewrites the file that holds it, so files stay small enough for that to be quick.
 _FILE_BYTES = 4_000_000
@@ -37,19 +37,12 @@ _SPANNING_ANALYSES = (
     "attributions",
 )
 
-_Item = TypeVar("_Item")
-
 
 @dataclass(frozen=True)
 class StagedFile:
     table: str
     source: int
     """Where two rows tie in a merge, the one from the higher source wins."""
-
-
-def _in_parallel(work: Callable[[_Item], object], items: Iterable[_Item], threads: int | None = None) -> None:
-    with ThreadPoolExecutor(threads or pl.thread_pool_size()) as pool:
-        list(pool.map(work, items))
 
 
 class Transaction:
@@ -135,7 +128,7 @@ class Transaction:
             else:
                 self.dropped[path] = table
 
-        _in_parallel(lambda job: rewrite(*job), jobs)
+        in_parallel(lambda job: rewrite(*job), jobs)
 
     def compact(self, table: str, at_least: int, **partitions: Choice) -> None:
         """Join the small files of each partition that has `at_least` of them."""
@@ -154,7 +147,7 @@ class Transaction:
                 bundles[-1].append(path)
                 room -= size
         jobs = [(paths, self._reserve(table, self._folders(table, paths[0]), 0)) for paths in bundles if paths[1:]]
-        _in_parallel(lambda job: write_file(read_files(job[0]), job[1]), jobs)
+        in_parallel(lambda job: write_file(read_files(job[0]), job[1]), jobs)
         self.dropped |= {path: table for paths, _ in jobs for path in paths}
 
     def touched(self) -> dict[str, dict[str, set[str]]]:
@@ -184,7 +177,7 @@ class Transaction:
         if not self.store.manifest.exists():
             manifest = {"format_version": FORMAT_VERSION, "taxonomy": asdict(self.taxonomy)}
             journal.write_json(self.store.manifest, manifest)
-        _in_parallel(journal.sync, self.staged, _FLUSHES_AT_ONCE)
+        in_parallel(journal.sync, self.staged, _FLUSHES_AT_ONCE)
         with self.store.files_lock() as lock, lock.write_lock():
             journal.begin(root, self.staged, self.dropped)
             journal.replay(root)
