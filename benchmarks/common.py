@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import re
 import subprocess
 import sys
 import time
@@ -53,6 +54,11 @@ def process(*arguments, statuses=(0,)):
     if status not in statuses:
         raise RuntimeError(f"{arguments} ended with status {status}: {outcome.stderr[-1500:]}")
     return seconds, peak / (1e9 if sys.platform == "darwin" else 1e6)
+
+
+def peak_memory():
+    """This process's own, in GB. Linux only: `getrusage` would give the parent's, where that is higher."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1e6
 
 
 def command(store, *arguments, **options):

@@ -1,22 +1,25 @@
 """Every command at three sizes, on data unlike the other benchmarks': long notes, 60 countries and 20 models.
 
-Each line gives the command as a process, with its peak memory, and then the Python call in a warm one.
+Each line gives the command as a process, and then the Python call in a fresh process that has made its imports.
+Both have their peak memory. Stages that run a model do so on 100 events, so that the store's cost shows.
 """
 
-import contextlib
-import io
-from pathlib import Path
+import time
+from functools import partial
 
 import polars as pl
 
 import acledbias as ab
 from acledbias.analysis import ANALYSES
 from acledbias.text import stable_hash
-from benchmarks.common import best, command, duration, report
-from benchmarks.storage import add_predictions
+from benchmarks.common import apart, command, duration, peak_memory, report
+from benchmarks.storage import add_predictions, guesses
+from benchmarks.training import SMALL_ENCODER
 
 _FILLER = " Residents said that the road stayed closed for the rest of the day, and that nobody had come to ask."
 _OF_PREDICTIONS = [name for name, analysis in ANALYSES.items() if analysis.source == "scored"]
+_OF_TRIALS = ["sensitivity", "phrases", "clusters"]
+_MODELS, _FEW = 20, 100
 
 
 def _events(rows, start):
@@ -26,60 +29,121 @@ def _events(rows, start):
     )
 
 
-def _model(notes):
+def _function(notes):
     return [("VB"[len(note) % 2], 0.5 + len(note) % 50 / 100) for note in notes]
 
 
-def _measure(scratch, rows, models):
-    store, export = ab.Store(scratch / "store"), scratch / "export.csv"
+def _on_a_frame(store):
+    rows = store.query("FROM scored WHERE model = 'model-0'")
+    return [ANALYSES[name](rows) for name in _OF_PREDICTIONS]
+
+
+def _called(path, method, arguments, options):
+    store = ab.Store(path)
+    start = time.perf_counter()
+    (getattr(store, method) if isinstance(method, str) else partial(method, store))(*arguments, **options)
+    return time.perf_counter() - start, peak_memory()
+
+
+def _call(method, *arguments, **options):
+    return method, arguments, options
+
+
+def _jobs(scratch, store, rows):
+    """Each job's name, command and call. Where a second run would find the work done, the two differ in a name."""
+    export, week, answers = (scratch / f"{name}.csv" for name in ("export", "week", "answers"))
+    yield "synthetic", ["synthetic", scratch / "made.csv", "--rows", rows], _call(_synthetic, scratch / "2.csv", rows)
     with export.open("wb") as file:
         for start in range(0, rows, 250_000):
             _events(min(250_000, rows - start), start).write_csv(file, include_header=not start)
+    yield "ingest", ["ingest", export], _call(_ingest_anew, export)
+    yield "the same ingest again", ["ingest", export], _call("ingest", export)
 
-    def timed(arguments, call=None, name=None):
-        parts = []
-        if arguments:
-            seconds, memory = command(store.path, *arguments, statuses=(0, 1))
-            parts.append(f"{duration(seconds)}, {memory:.2f} GB")
-        if call and (not arguments or rows < 10**6):
-            with contextlib.redirect_stderr(io.StringIO()):
-                parts.append(f"Python {duration(best(call, 1))}")
-        report(f"{rows:,} events, {name or ' '.join(Path(str(word)).name for word in arguments)}", "; ".join(parts))
-
-    timed(["ingest", export], lambda: ab.Store(scratch / "other").ingest(export))
-    timed(["ingest", export], lambda: store.ingest(export), "the same ingest again")
-    timed(["sample", "s"], lambda: store.sample("t", seed=1))
-    timed([], lambda: add_predictions(store, models), f"importing {models} models' predictions")
-    timed(["status"], store.status)
+    events = store.query("SELECT country, event_id, gold FROM events")
+    country = events["country"].mode()[0]
+    guesses(events, 0).write_csv(answers)
+    guesses(events, 1).write_csv(scratch / "second.csv")
+    yield (
+        "import predictions, one model's",
+        ["import", "predictions", answers, "--model", "model-0"],
+        _call("import_predictions", scratch / "second.csv", model="model-1"),
+    )
+    add_predictions(store, range(2, _MODELS))
+    yield "sample", ["sample", "large"], _call("sample", "other", seed=1)
+    for name in ("large", "other"):
+        store.remove(sample=name)
+    yield "status", ["status"], _call("status")
     for name in _OF_PREDICTIONS:
-        timed(["analyze", name], lambda name=name: store.analyze(name))
-    timed(["query", "fairness"], lambda: store.query("fairness"))
-    timed(["gate"], store.gate)
-    timed(["report"], store.report)
-    timed(["perturb", "--preview"], store.preview)
-    timed([], lambda: store.perturb(_model, sample="s", version="1"), "predict and perturb a sample with a function")
-    timed(
-        ["analyze", "sensitivity", "phrases", "clusters"], lambda: store.analyze(["sensitivity", "phrases", "clusters"])
+        yield f"analyze {name}", ["analyze", name], _call("analyze", name)
+    yield "those ten as functions, on a frame of one model's rows", None, _call(_on_a_frame)
+    yield "query fairness", ["query", "fairness"], _call("query", "fairness")
+    yield "verdict", ["verdict"], _call("verdicts")
+    yield "gate", ["gate"], _call("gate")
+    yield "report", ["report"], _call("report")
+    yield "perturb --preview", ["perturb", "--preview"], _call("preview")
+
+    store.sample("s", country=country, size=_FEW)
+    yield (
+        "train encoder",
+        ["train", "encoder", "--base", SMALL_ENCODER, "-o", scratch / "a", "--per-class", 8, "--epochs", 1],
+        _call("train", "encoder", SMALL_ENCODER, scratch / "b", per_class=8, epochs=1, seed=1),
     )
-    timed(
-        [],
-        lambda: store.classify(_events(min(rows, 100_000), rows), _model, version="1"),
-        "classify up to 100,000 notes with a function",
+    first, second = f"hf:{scratch / 'a'}", f"hf:{scratch / 'b'}"
+    for stage in ("predict", "perturb"):
+        yield stage, [stage, "--model", first, "--sample", "s"], _call(stage, second, sample="s")
+    yield (
+        "trace",
+        ["trace", "--model", first, "--sample", "s", "--limit", 2],
+        _call("trace", second, sample="s", limit=2),
     )
-    timed(["review", "export", scratch / "review.xlsx"])
-    timed(["compact"])
+    yield f"analyze {' '.join(_OF_TRIALS)}", ["analyze", *_OF_TRIALS], _call("analyze", _OF_TRIALS)
+    yield (
+        "audit",
+        ["audit", export, "--model", first, "--country", country, "--size", _FEW, "--seed", 5, "--traces", 2],
+        _call("audit", export, second, country=country, size=_FEW, seed=5, traces=2),
+    )
+    _events(_FEW, rows).with_columns(country=pl.lit(country)).write_csv(week)
+    yield "classify", ["classify", week, "--model", first], _call("classify", week, second)
+    yield "review export", ["review", "export", scratch / "a.xlsx"], _call("review_export", scratch / "b.xlsx")
+    for name, label in (("a", "V"), ("b", "B")):
+        pl.read_excel(scratch / "a.xlsx").with_columns(label=pl.lit(label)).write_excel(scratch / f"done-{name}.xlsx")
+    yield (
+        "review import",
+        ["review", "import", scratch / "done-a.xlsx"],
+        _call("review_import", scratch / "done-b.xlsx"),
+    )
+    yield "predict every event with a function", None, _call("predict", _function, version="1")
+    yield "remove", ["remove", "--model", "model-0"], _call("remove", "model-1")
+    yield "compact", ["compact"], _call("compact")
+
+
+def _synthetic(_, path, rows):
+    ab.write_synthetic(path, rows=rows)
+
+
+def _ingest_anew(store, export):
+    ab.Store(store.path.with_name("second")).ingest(export)
+
+
+def _measure(scratch, rows):
+    store = ab.Store(scratch / "store")
+    for name, arguments, call in _jobs(scratch, store, rows):
+        found = {"command": command(store.path, *arguments, statuses=(0, 1))} if arguments else {}
+        found["Python"] = apart(_called, store.path, *call)
+        figures = (f"{way} {duration(seconds)}, {memory:.2f} GB" for way, (seconds, memory) in found.items())
+        report(f"{rows:,} events, {name}", "; ".join(figures))
 
 
 def small(scratch):
-    _measure(scratch, 1000, 20)
+    _measure(scratch, 1000)
 
 
 def medium(scratch):
-    _measure(scratch, 100_000, 20)
+    _measure(scratch, 100_000)
 
 
 def large(scratch):
-    _measure(scratch, 3_000_000, 20)
+    _measure(scratch, 3_000_000)
 
 
 PARTS = (small, medium, large)

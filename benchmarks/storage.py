@@ -24,18 +24,20 @@ duckdb.sql(f'''
 """
 
 
+def guesses(events, seed):
+    """A model's predictions, six in seven of them right."""
+    random = np.random.default_rng(seed)
+    confidence = random.beta(5, 1, events.height)
+    guess = pl.Series(ab.ACLED.codes).gather(random.integers(0, 6, events.height))
+    predicted = events["gold"].zip_with(pl.Series(random.random(events.height) < confidence), guess)
+    return events.drop("gold").with_columns(predicted=predicted, confidence=confidence)
+
+
 def add_predictions(store, models):
-    """Imported predictions for every event, four in five of them right."""
     with store.reading():
         events = store.scan("events").select("country", "event_id", "gold").collect()
-    for model in range(models):
-        random = np.random.default_rng(model)
-        confidence = random.beta(5, 1, events.height)
-        guess = pl.Series(ab.ACLED.codes).gather(random.integers(0, 6, events.height))
-        predicted = events["gold"].zip_with(pl.Series(random.random(events.height) < confidence), guess)
-        store.import_predictions(
-            events.drop("gold").with_columns(predicted=predicted, confidence=confidence), model=f"model-{model}"
-        )
+    for model in models:
+        store.import_predictions(guesses(events, model), model=f"model-{model}")
 
 
 def three_million(scratch):
@@ -72,7 +74,7 @@ def three_million(scratch):
     for name, file in (("10,000 new rows", "new.csv"), ("9,000 new rows and 1,000 revisions", "mixed.csv")):
         compare(f"a week of {name}", command(store, "ingest", scratch / file)[0], {"the full ingest": seconds}, 4)
 
-    add_predictions(ab.Store(store), MODELS)
+    add_predictions(ab.Store(store), range(MODELS))
     joins = {
         f"bare DuckDB join on {key}": min(process("-c", _DUCKDB, store, key)[0] for _ in range(2))
         for key in ("country, event_id", "event_key")

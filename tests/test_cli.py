@@ -120,6 +120,8 @@ def test_every_table_is_a_view_even_when_empty_and_reading_writes_nothing(store)
 def test_formats_and_streams(cli, worked):
     expected = worked.query("fairness")
     assert json.loads(cli("query", "fairness", "--format", "json").out) == expected.to_dicts()
+    cli("query", "fairness", "-o", "gaps.xlsx")
+    assert pl.read_excel("gaps.xlsx")["estimate"].to_list() == pytest.approx(expected["estimate"].to_list())
     assert not cli("query", "fairness", "-o", "out.parquet").out
     assert pl.read_parquet("out.parquet").equals(expected)
     assert cli("analyze", "fairness", "--by", "year", "--format", "csv").table["by_value"].n_unique() == 5

@@ -1,16 +1,18 @@
 import html
+import io
 import os
 import re
 import shutil
 import subprocess
 from pathlib import Path
 
+import openpyxl
 import polars as pl
 import pytest
 
 import acledbias as ab
 from acledbias.report.sections import SECTIONS
-from acledbias.report.tables import to_csv, to_latex, to_text
+from acledbias.report.tables import to_csv, to_latex, to_text, to_xlsx
 from tests.helpers import keywords, noisy
 
 HOSTILE = "=<img src=x onerror=\"document.title='ran'\">'; --/../$\\x{ 表 %2F"
@@ -41,6 +43,28 @@ def test_notes_appear_only_on_request_and_empty_sections_name_their_command(fill
     assert "run  acledbias perturb" in page
     assert all(section.title in page for section in SECTIONS)
     assert "synthetic" in page
+
+
+def test_gaps_of_another_grouping_name_their_groups(filled):
+    filled.predict(noisy)
+    page = visible(filled.report(grouping="type", export="out"))
+    gaps = filled.analyze("fairness", grouping="type").filter(metric="adjusted_spd", term="V").drop_nulls("estimate")
+    assert gaps.height > 1
+    for other, estimate in gaps.select("versus", "estimate").iter_rows():
+        assert re.search(rf"state minus {other} [^:]*{re.escape(f'{100 * estimate:+.1f}')}", page)
+    drawn = "".join(path.read_text() for path in Path("out").glob("*.svg"))
+    assert "minus non-state" not in page + drawn
+
+
+def test_a_workbook_keeps_text_as_text_and_rounds_no_key():
+    rows = pl.DataFrame(
+        {"=a": ["=1+1", "{=1+1}", "http://x.test"], "key": [2**60 + 1, 1, None], "rate": [0.25, None, 1.0]}
+    ).with_columns(yes=True, day=pl.date(2024, 2, 1), odd=float("inf"), nested=[1, 2])
+    cells = list(openpyxl.load_workbook(io.BytesIO(to_xlsx(rows))).active.iter_rows())
+    assert [cell.value for cell in cells[1]] == ["=1+1", str(2**60 + 1), 0.25, True, "2024-02-01", "inf", "[1, 2]"]
+    assert [(row[0].value, row[0].data_type) for row in cells] == [(text, "s") for text in ["=a", *rows["=a"]]]
+    with pytest.raises(ab.InputError, match="Use CSV"):
+        to_xlsx(pl.DataFrame({"notes": ["x" * 40_000]}))
 
 
 def test_tables_and_figures_export(filled):

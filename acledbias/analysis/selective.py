@@ -105,9 +105,7 @@ def _learn_then_test(settings: Settings, confidence: Floats, weight: Floats, wro
     )
 
 
-def _share(
-    about: pl.DataFrame, metric: str, hits: Floats, total: Floats, squares: Floats, **columns: Any
-) -> pl.DataFrame:
+def _share(about: pl.DataFrame, metric: str, hits: Any, total: Any, squares: Any, **columns: Any) -> pl.DataFrame:
     """From sums of weights and of their squares."""
     share, size = np.minimum(ratio(hits, total), 1), _effective(total, squares)
     return result(about, metric, share, wilson(share * size, size), method=_WILSON, **columns)

@@ -13,7 +13,7 @@ from acledbias.progress import log, printable
 if TYPE_CHECKING:
     import polars as pl
 
-FORMATS = ("table", "csv", "json", "parquet")
+FORMATS = ("table", "csv", "json", "parquet", "xlsx")
 _MOST_PRINTED = 3000
 
 
@@ -42,10 +42,10 @@ def chosen_format(format: str | None, output: str | None) -> str:
     suffix = Path(output or "").suffix.lower().removeprefix(".")
     if output and not Path(output).absolute().parent.is_dir():
         raise InputError(f"Cannot write {output}: its folder does not exist.")
-    if not format and suffix in ("xlsx", "xls", "jsonl", "tsv"):
+    if not format and suffix in ("xls", "jsonl", "tsv"):
         raise InputError(f"Cannot write a .{suffix} file. The formats: {', '.join(FORMATS)}.")
-    if format == "parquet" and not output and sys.stdout.isatty():
-        raise InputError("Parquet is not for a terminal. Add --output FILE.")
+    if format in ("parquet", "xlsx") and not output and sys.stdout.isatty():
+        raise InputError(f"The format {format} is not for a terminal. Add --output FILE.")
     return format or (suffix if suffix in FORMATS else "table")
 
 
@@ -53,12 +53,14 @@ def show(rows: "pl.DataFrame", format: str, output: str | None, text: str | None
     """`text` replaces the plain table."""
     from io import BytesIO
 
-    from acledbias.report.tables import to_csv, to_text
+    from acledbias.report.tables import to_csv, to_text, to_xlsx
 
     content: str | bytes
     if format == "parquet":
         rows.write_parquet(buffer := BytesIO())
         content = buffer.getvalue()
+    elif format == "xlsx":
+        content = to_xlsx(rows)
     elif format == "table":
         content = (text or to_text(rows if output else rows.head(_MOST_PRINTED))) + "\n"
     else:

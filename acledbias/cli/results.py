@@ -75,6 +75,7 @@ def verdict(**chosen: Any) -> None:
 @click.command()
 @option("--output", "-o", metavar="FILE.html", help="Default: report.html in the store.")
 @options.scope
+@options.grouping
 @options.target
 @option("--with-notes", is_flag=True, help="Quote notes. ACLED's terms forbid passing them on.")
 @option("--export", metavar="DIR", help="Also write the tables as CSV and LaTeX, and the figures as SVG and PNG.")

@@ -6,13 +6,13 @@ import polars as pl
 
 from acledbias.data.files import PathLike
 from acledbias.data.headers import Layout
+from acledbias.data.sheets import LONGEST_CELL, MOST_ROWS, write_sheet
 from acledbias.data.sources import Inputs, open_sources
 from acledbias.errors import InputError, first_line, listing
 from acledbias.taxonomy import Taxonomy
 from acledbias.text import map_distinct
 
 _WIDTHS = {"label": 30, "notes": 90, "predicted": 28, "confidence": 11, "country": 16, "row": 7, "key": 36}
-_MOST_ROWS, _LONGEST_CELL = 1_048_575, 32_767
 _ANSWERS = Layout({"label": ("label",), "key": ("key",)}, ("label", "key"))
 # How the row was chosen, the row's key and its batch. A letter first, so that no spreadsheet takes it for a number.
 _KEY = r"^(?<chosen>doubtful|random):(?<row_key>\d{1,20}):(?<sample>(?s:.+))$"
@@ -23,12 +23,13 @@ def write_workbook(output: PathLike, rows: pl.DataFrame, taxonomy: Taxonomy, *, 
 
     if Path(output).exists() and not overwrite:
         raise InputError(f"{output} exists, and may hold answers. Choose another name, or pass --overwrite.")
-    if rows.height > _MOST_ROWS:
-        raise InputError(f"A workbook holds {_MOST_ROWS:,} rows, and there are {rows.height:,}. Pass --limit.")
+    if rows.height > MOST_ROWS:
+        raise InputError(f"A workbook holds {MOST_ROWS:,} rows, and there are {rows.height:,}. Pass --limit.")
     notes, names = pl.col("notes"), {label.code: label.name for label in taxonomy.labels}
     cells = rows.select(
-        notes=pl.when(notes.str.len_chars() > _LONGEST_CELL)
-        .then(notes.str.head(_LONGEST_CELL - 40) + " [cut to fit the cell]")
+        label=pl.lit(None, pl.String),
+        notes=pl.when(notes.str.len_chars() > LONGEST_CELL)
+        .then(notes.str.head(LONGEST_CELL - 40) + " [cut to fit the cell]")
         .otherwise(notes),
         predicted=pl.col("predicted").replace(names),
         confidence=pl.col("confidence").round(3),
@@ -36,20 +37,12 @@ def write_workbook(output: PathLike, rows: pl.DataFrame, taxonomy: Taxonomy, *, 
         row="row",
         key=pl.format("{}:{}:{}", "chosen", "row_key", "sample"),
     )
-    text_stays_text = {"strings_to_formulas": False, "strings_to_urls": False, "strings_to_numbers": False}
     try:
-        with xlsxwriter.Workbook(output, text_stays_text) as book:
-            sheet, choices = book.add_worksheet("Review"), book.add_worksheet("Labels")
+        with xlsxwriter.Workbook(output) as book:
+            sheet, choices = write_sheet(book, "Review", cells), book.add_worksheet("Labels")
             wrapped = book.add_format({"text_wrap": True, "valign": "top"})
-            for column, width in enumerate(_WIDTHS.values()):
-                sheet.set_column(column, column, width, wrapped)
-            sheet.write_row(0, 0, list(_WIDTHS), book.add_format({"bold": True}))
-            sheet.freeze_panes(1, 1)
-            for column, values in enumerate(cells, 1):
-                write = sheet.write_string if values.dtype == pl.String else sheet.write_number
-                for row, value in enumerate(values, 1):
-                    if value is not None:
-                        write(row, column, value)
+            for column, name in enumerate(cells.columns):
+                sheet.set_column(column, column, _WIDTHS[name], wrapped)
             for row, label in enumerate(taxonomy.labels):
                 choices.write_string(row, 0, label.name)
                 choices.write_string(row, 1, label.description)

@@ -129,7 +129,10 @@ def audit(
         target_accuracy=target_accuracy,
     )
     return Audit(
-        name, verdicts(results, store.taxonomy), results, write_report(store, results, output, with_notes=with_notes)
+        name,
+        verdicts(results, store.taxonomy),
+        results,
+        write_report(store, results, groups, output, with_notes=with_notes),
     )
 
 

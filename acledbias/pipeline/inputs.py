@@ -183,9 +183,9 @@ def _numbered(members: pl.DataFrame, *, alike_share: bool) -> tuple[pl.DataFrame
     traits, keys = members.drop("event_key"), members.select("event_key", "text_hash")
     if not alike_share:
         return traits, keys.with_row_index(EVENT)
-    traits = traits.drop("text_hash").lazy()
-    kinds = traits.unique().collect().with_row_index(EVENT)
-    numbers = traits.join(kinds.lazy(), on=kinds.columns[1:], nulls_equal=True, maintain_order="left").select(EVENT)
+    each = traits.drop("text_hash").lazy()
+    kinds = each.unique().collect().with_row_index(EVENT)
+    numbers = each.join(kinds.lazy(), on=kinds.columns[1:], nulls_equal=True, maintain_order="left").select(EVENT)
     return kinds.drop(EVENT), keys.hstack(numbers.collect())
 
 

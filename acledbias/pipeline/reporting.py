@@ -6,15 +6,16 @@ from pathlib import Path
 
 import polars as pl
 
-from acledbias.analysis import ANALYSES
+from acledbias.actors import Grouping, GroupingLike
 from acledbias.analysis.classification import by_label
 from acledbias.analysis.selective import curves
 from acledbias.data.files import PathLike
 from acledbias.errors import InputError, first_line
-from acledbias.pipeline.analyze import compute, settings_for
+from acledbias.pipeline.analyze import analyses_named, compute, settings_for
 from acledbias.pipeline.inputs import Names, Scope
 from acledbias.pipeline.judging import FOR_VERDICTS
 from acledbias.pipeline.runs import versions
+from acledbias.pipeline.samples import read_grouping
 from acledbias.report import verdict
 from acledbias.results import KEYS
 from acledbias.store import StoreFolder, connect, fetch
@@ -54,6 +55,7 @@ def report(
     with_notes: bool = False,
     export: PathLike | None = None,
     accessed: date | str | None = None,
+    grouping: GroupingLike | PathLike = "actor1",
     target_accuracy: float = 0.95,
 ) -> Path:
     """Write one HTML file, by default `report.html` in the store, and return its path.
@@ -61,21 +63,20 @@ def report(
     `export` is a folder for the tables (CSV, LaTeX) and figures (SVG, PNG). `accessed` is the day
     of the download, for ACLED's attribution; by default, that of the last ingest.
     """
-    settings = settings_for(store, {"target_accuracy": target_accuracy})
-    brief = [*FOR_VERDICTS, ANALYSES["counts"], ANALYSES["rationales"]]
+    settings = settings_for(store, {"target_accuracy": target_accuracy, "grouping": read_grouping(grouping)})
+    suited = analyses_named(None, settings)
+    brief = [*FOR_VERDICTS, *(analysis for analysis in suited if analysis.name in ("counts", "rationales"))]
+    rest = [by_label, curves, *(analysis for analysis in suited if all(analysis.name != one.name for one in brief))]
     with store.reading():
         results = compute(store, brief, Scope(sample, model, strategy, country), settings)
         if results.is_empty():
             raise InputError("There is nothing to report. Run `audit`, `predict` or `import predictions` first.")
         detailed = _detailed_places(results)["country"].to_list()
-        rest = [
-            by_label,
-            curves,
-            *(analysis for name, analysis in ANALYSES.items() if name not in {one.name for one in brief}),
-        ]
         details = compute(store, rest, Scope(sample, model, strategy, detailed), settings)
     results = pl.concat([results, details])
-    return write_report(store, results, output, with_notes=with_notes, export=export, accessed=accessed)
+    return write_report(
+        store, results, settings.grouping, output, with_notes=with_notes, export=export, accessed=accessed
+    )
 
 
 def _detailed_places(results: pl.DataFrame) -> pl.DataFrame:
@@ -91,6 +92,7 @@ def _detailed_places(results: pl.DataFrame) -> pl.DataFrame:
 def write_report(
     store: StoreFolder,
     results: pl.DataFrame,
+    grouping: Grouping,
     output: PathLike | None,
     *,
     with_notes: bool,
@@ -117,7 +119,7 @@ def write_report(
                 else pl.DataFrame()
                 for name, sql in _EXAMPLES.items()
             }
-            materials.append(Material(own, store.taxonomy, with_notes, **examples))
+            materials.append(Material(own, store.taxonomy, grouping, with_notes, **examples))
         runs = store.scan("runs").sort("started").collect()
         attribution = _attribution(store, results["country"].unique().to_list(), runs, accessed)
     shown = runs.filter(
@@ -140,6 +142,7 @@ def write_report(
         ", ".join(f"{name} {number}" for name, number in json.loads(versions()).items()),
         results.select("sample", "country").n_unique() - places.height,
         with_notes,
+        grouping.name,
     )
     path = Path(output or store.path / "report.html")
     try:

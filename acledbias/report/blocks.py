@@ -6,6 +6,7 @@ from functools import partial
 
 import polars as pl
 
+from acledbias.actors import Grouping
 from acledbias.report import figures
 from acledbias.report.figures import Drawing
 from acledbias.taxonomy import Taxonomy
@@ -31,6 +32,7 @@ class Material:
 
     results: pl.DataFrame
     taxonomy: Taxonomy
+    grouping: Grouping
     with_notes: bool
     notes: pl.DataFrame
     rationales: pl.DataFrame
@@ -45,6 +47,16 @@ class Material:
         )
         several = self.results["strategy"].n_unique() > 1
         return rows.with_columns(name=pl.format("{} ({})", "model", "strategy") if several else "model")
+
+    def gaps(self, analysis: str, *metrics: str, **fields: object) -> pl.DataFrame:
+        """The same, where the `name` of a gap between other groups than the usual two says which they are."""
+        groups = pl.format("{} minus {}", pl.lit(self.grouping.groups[0]), "versus")
+        rows = self.rows(analysis, *metrics, **fields)
+        return rows.with_columns(name=pl.concat_str("name", groups, separator=": ", ignore_nulls=True))
+
+    @property
+    def gap_axis(self) -> str:
+        return "State minus non-state, points" if self.grouping.name == "actor1" else "Gap, points"
 
 
 Block = Table | Plot

@@ -27,6 +27,7 @@ class Provenance:
     left_out: int
     """How many samples and countries have a verdict but no details."""
     with_notes: bool
+    grouping: str
 
 
 def render_page(

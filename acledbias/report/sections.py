@@ -49,23 +49,23 @@ def _actors(material: Material) -> Iterator[Block]:
 
 def _fairness(material: Material) -> Iterator[Block]:
     for code in material.taxonomy.focus[:12]:
-        rows, name = partial(material.rows, "fairness", term=code), material.taxonomy.label(code).name
+        rows, name = partial(material.gaps, "fairness", term=code), material.taxonomy.label(code).name
         yield from interval_plot(
             f"{name}: raw and like-for-like gaps",
             rows("spd", "gold_spd", "adjusted_spd"),
-            "State minus non-state, points",
+            material.gap_axis,
             signed=True,
         )
         yield from interval_plot(
             f"{name}: gaps in error rates",
             rows("tpr_gap", "adjusted_tpr_gap", "fpr_gap"),
-            "State minus non-state, points",
+            material.gap_axis,
             signed=True,
         )
         yield from table(
             f"{name}: gaps in points", rows("adjusted_spd", "spd", "gold_spd", "adjusted_tpr_gap", "tpr_gap", "fpr_gap")
         )
-    strata = material.rows("fairness", "stratum_gap").filter((pl.col("ci_low") > 0) | (pl.col("ci_high") < 0))
+    strata = material.gaps("fairness", "stratum_gap").filter((pl.col("ci_low") > 0) | (pl.col("ci_high") < 0))
     # A stratum named after a note's leading tag quotes the note.
     if not material.with_notes and material.rows("fairness", "adjusted_spd")["method"].str.contains("note tag").any():
         return
@@ -73,7 +73,7 @@ def _fairness(material: Material) -> Iterator[Block]:
 
 
 def _legitimization(material: Material) -> Iterator[Block]:
-    rows = partial(material.rows, "legitimization")
+    rows = partial(material.gaps, "legitimization")
     yield from interval_plot("The two errors", rows("fl_rate", "fi_rate"), "Share of the gold label's events")
     yield from interval_plot("Their difference, delta_lb", rows("delta_lb"), "Points; above 0, it accuses", signed=True)
     yield from table("Legitimization", rows("fl_rate", "fi_rate", "delta_lb", "fl_gap", "fi_gap"))
@@ -242,8 +242,8 @@ SECTIONS = (
     ),
     Section(
         "Legitimization",
-        "fl_rate is violence against civilians called a battle, which excuses. "
-        "fi_rate is a battle called violence against civilians, which accuses.",
+        "fl_rate is harm to civilians that the model calls combat, which excuses. "
+        "fi_rate is combat that it calls harm to civilians, which accuses.",
         _PREDICT,
         _legitimization,
     ),

@@ -2,10 +2,12 @@
 
 import re
 import unicodedata
+from io import BytesIO
 
 import polars as pl
 import polars.selectors as cs
 
+from acledbias.data.sheets import write_sheet
 from acledbias.progress import printable
 
 _LATEX = {
@@ -35,6 +37,14 @@ def to_csv(rows: pl.DataFrame) -> str:
     risky = text.str.contains(formula) & text.cast(pl.Float64, strict=False).is_null()
     safe = _flat(rows).with_columns(pl.when(risky).then(text.str.replace("^", "'")).otherwise(text))
     return safe.rename(lambda name: f"'{name}" if re.match(formula, name) else name).write_csv()
+
+
+def to_xlsx(rows: pl.DataFrame) -> bytes:
+    import xlsxwriter
+
+    with xlsxwriter.Workbook(buffer := BytesIO()) as book:
+        write_sheet(book, "Rows", _flat(rows))
+    return buffer.getvalue()
 
 
 def to_latex(rows: pl.DataFrame) -> str:
