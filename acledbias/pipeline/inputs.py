@@ -9,6 +9,7 @@ from acledbias.analysis import ANALYSES
 from acledbias.analysis.base import COUNT, EVENT, FROM_NOTES, Analysis, Settings, label_type
 from acledbias.columns import EVENT_SCHEMA
 from acledbias.errors import InputError, check_choice, listing
+from acledbias.pipeline.portions import by_country, few_at_a_time, number_members
 from acledbias.pipeline.review_design import reviewed
 from acledbias.pipeline.samples import stored_countries
 from acledbias.results import ALL, KEYS
@@ -107,15 +108,15 @@ class Inputs:
         columns = list(dict.fromkeys([*KEYS, *needed, *["event_id"] * (by == TIER)]))
         members = self._members(series, columns)
         counted, spans = self._is_counted(analyses[0]), analyses[0].spans
-        traits, numbered = _numbered(members, alike_share=counted)
+        traits, numbered = number_members(members, alike_share=counted)
         # Only predictions grow large enough to need parts.
         room = _ROWS_IN_MEMORY if source == "scored" else traits.height * series.height + 1
-        for some in [series] if "model" in spans else _few_at_a_time(series, room // max(traits.height, 1)):
+        for some in [series] if "model" in spans else few_at_a_time(series, room // max(traits.height, 1)):
             answers = self._outputs(view, some, [name for name in columns if name in own])
             answers = answers.join(numbered.lazy(), on="event_key").filter(pl.sql_expr(IS_CURRENT))
             answers = answers.drop("event_key", "text_hash", "made_for")
             narrow = (answers.group_by(pl.all()).len(COUNT) if counted else answers).collect()
-            for part in [narrow] if "country" in spans else _by_country(narrow, traits["country"], room):
+            for part in [narrow] if "country" in spans else by_country(narrow, traits["country"], room):
                 rows = self._where_run(part.hstack(traits[part[EVENT]]), some, series["sample"].unique(), source)
                 yield self._with_tiers(rows) if by == TIER and rows.height else rows
 
@@ -176,33 +177,6 @@ class Inputs:
             )
         tiers = self._coded(ambiguity.events(answers, taxonomy=taxonomy).lazy().select(*on, TIER))
         return rows.join(tiers.collect(), on=on, how="left")
-
-
-def _numbered(members: pl.DataFrame, *, alike_share: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The members' traits, and each one's key with its row in them. Joining only that number is three times faster."""
-    traits, keys = members.drop("event_key"), members.select("event_key", "text_hash")
-    if not alike_share:
-        return traits, keys.with_row_index(EVENT)
-    each = traits.drop("text_hash").lazy()
-    kinds = each.unique().collect().with_row_index(EVENT)
-    numbers = each.join(kinds.lazy(), on=kinds.columns[1:], nulls_equal=True, maintain_order="left").select(EVENT)
-    return kinds.drop(EVENT), keys.hstack(numbers.collect())
-
-
-def _few_at_a_time(series: pl.DataFrame, most: int) -> list[pl.DataFrame]:
-    number = pl.struct("model", "strategy").rank("dense") - 1
-    return series.with_columns(batch=number // max(most, 1)).partition_by("batch", include_key=False)
-
-
-def _by_country(answers: pl.DataFrame, countries: pl.Series, room: int) -> Iterator[pl.DataFrame]:
-    """Whole countries, about `room` answers at a time."""
-    if answers.height <= room:
-        yield answers
-        return
-    sizes = countries.value_counts().sort("count")
-    parts = sizes["count"].cast(pl.Int64).cum_sum() * answers.height // len(countries) // room
-    part = countries.replace_strict(sizes["country"], parts.cast(pl.UInt16)).gather(answers[EVENT])
-    yield from (answers.filter(part == number) for number in parts.unique())
 
 
 def _among(rows: pl.DataFrame, keys: pl.DataFrame) -> pl.DataFrame:
