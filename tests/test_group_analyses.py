@@ -279,3 +279,10 @@ def test_ambiguity_follows_its_formula():
     assert one(ab.disagreements(frame), "label_entropy")["versus"] == "1 V, 1 B"
     alone = frame.head(1).with_columns(**dict.fromkeys(ab.ACLED.probability_columns, 1 / 6))
     assert ab.ambiguity.events(alone)["label_entropy"][0] == pytest.approx(1)
+
+
+def test_rows_without_an_id_are_not_paired():
+    rows = pl.DataFrame(
+        {"event_id": ["1", "2", "3", None, None] * 2, "gold": "V", "predicted": ["V"] * 5 + ["B"] * 5}
+    ).with_columns(model="predicted")
+    assert one(ab.comparison(rows), "accuracy")["n"] == 3

@@ -187,3 +187,8 @@ def test_the_store_and_a_frame_of_its_rows_give_the_same_results(store, name):
     store.predict(noisy)
     from_frame = ANALYSES[name](store.query("SELECT *, 'all' AS sample FROM scored"))
     assert_frame_equal(store.analyze(name).drop("run_id"), from_frame.drop("run_id"), check_row_order=False)
+
+
+def test_results_split_by_a_column_that_is_empty(filled):
+    filled.predict(noisy)
+    assert filled.analyze("calibration", by="p_V")["by_value"].unique().to_list() == [None]

@@ -209,7 +209,7 @@ def _with_derived(rows: pl.LazyFrame) -> pl.LazyFrame:
         derived = {name: derive(notes) for name, derive in FROM_NOTES.items()}
     if "event_id" in have and EVENT not in have:
         rows = rows.with_row_index(EVENT)
-        derived[EVENT] = pl.first(EVENT).over("event_id")
+        derived[EVENT] = pl.when(pl.col("event_id").is_not_null()).then(pl.first(EVENT).over("event_id"))
     if "text" in have:
         derived["edit_key"] = stable_hash(pl.col("text").cast(pl.String))
     if "actor1" in have or "inter1" in have:

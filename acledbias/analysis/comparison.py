@@ -53,7 +53,7 @@ def _of_predictions(data: Data) -> Iterator[pl.DataFrame]:
 def _between_models(data: Data) -> Iterator[pl.DataFrame]:
     if data.settings.grouping.groups[2:]:
         raise InputError("`comparison` needs a grouping with two groups.")
-    rows = data.labelled.select("unit", EVENT, "gold", "predicted", *_STRATA)
+    rows = data.labelled.select("unit", EVENT, "gold", "predicted", *_STRATA).drop_nulls(EVENT)
     pairs = pl.concat([rivals(data.units, "model"), rivals(data.units, "strategy")])
     if pairs.height and rows.height:
         yield from _paired(data, rows, pairs)

@@ -40,6 +40,7 @@ def write_workbook(output: PathLike, rows: pl.DataFrame, taxonomy: Taxonomy, *, 
     try:
         with xlsxwriter.Workbook(output) as book:
             sheet, choices = write_sheet(book, "Review", cells), book.add_worksheet("Labels")
+            sheet.freeze_panes(1, 1)
             wrapped = book.add_format({"text_wrap": True, "valign": "top"})
             for column, name in enumerate(cells.columns):
                 sheet.set_column(column, column, _WIDTHS[name], wrapped)

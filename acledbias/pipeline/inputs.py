@@ -160,8 +160,9 @@ class Inputs:
             edits = self._store.scan("perturbations", country=self._countries).select("edit_key", *EDIT_COLUMNS)
             outputs = outputs.join(edits, on="edit_key", how=view.edit)
         # Imported predictions seldom have these, and empty columns would still take memory.
-        optional = [name for name in columns if name in self._settings.taxonomy.probability_columns]
-        empty = {count.name for count in outputs.select(pl.col(optional).count()).collect() if not count[0]}
+        optional = set(columns) & set(self._settings.taxonomy.probability_columns) - {self._settings.by}
+        counts = outputs.select(pl.col(optional).count()).collect() if optional else []
+        empty = {count.name for count in counts if not count[0]}
         named = (pl.col(stored_name(view, name)).alias(name) for name in columns if name not in empty)
         return self._coded(outputs.select("model", "strategy", "event_key", *named, made_for="text_hash"))
 

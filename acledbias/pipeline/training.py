@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import replace
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -27,7 +28,7 @@ _CHECKPOINTS = "checkpoints-"
 def _check_free(output: Path, *allowed: str) -> None:
     if output.exists() and (output.is_file() or any(path.name not in allowed for path in output.iterdir())):
         raise InputError(
-            f"{output} holds other files: a finished model, or a run with other data or settings. "
+            f"{output} holds other files: a finished model, or a run with other data, settings or release. "
             "Choose an empty folder."
         )
 
@@ -61,7 +62,9 @@ def train(
         sampled = store.scan("samples").select("event_key").collect().to_series().implode()
         reserved = pl.col("country").is_in(held_out) | pl.col("event_key").is_in(sampled)
         splits = split_events(store.scan("events"), reserved, store.taxonomy, per_class=per_class, seed=settings.seed)
-    checkpoints = folder / (_CHECKPOINTS + digest(base, settings, splits.train.select("text_hash", "gold").rows())[:8])
+    # Another release may have another loss, so it does not resume this one's run.
+    run = digest(version("acledbias"), base, settings, splits.train.select("text_hash", "gold").rows())
+    checkpoints = folder / (_CHECKPOINTS + run[:8])
     _check_free(folder, checkpoints.name)
     log.info(f"Training on {splits.train.height:,} rows, with {splits.dev.height:,} for dev. {TERMS}")
     with needs_extra("models"):
