@@ -1,7 +1,8 @@
 """Every command at three sizes, on data unlike the other benchmarks': long notes, 60 countries and 20 models.
 
-Each line gives the command as a process, and then the Python call in a fresh process that has made its imports.
-Both have their peak memory. Stages that run a model do so on 100 events, so that the store's cost shows.
+Each line gives the command as a process, and then the Python call in a fresh process whose store is open.
+Both have their peak memory. Stages that run a model do so on 100 events (10 edited, 1 traced),
+so that the store's cost shows.
 """
 
 import time
@@ -61,6 +62,12 @@ def _jobs(scratch, store, rows):
 
     events = store.query("SELECT country, event_id, gold FROM events")
     country = events["country"].mode()[0]
+    store.sample("s", country=country, size=_FEW)
+    yield (
+        "train encoder",
+        ["train", "encoder", "--base", SMALL_ENCODER, "-o", scratch / "a", "--per-class", 8, "--epochs", 1],
+        _call("train", "encoder", SMALL_ENCODER, scratch / "b", per_class=8, epochs=1, seed=1),
+    )
     guesses(events, 0).write_csv(answers)
     guesses(events, 1).write_csv(scratch / "second.csv")
     yield (
@@ -82,31 +89,31 @@ def _jobs(scratch, store, rows):
     yield "report", ["report"], _call("report")
     yield "perturb --preview", ["perturb", "--preview"], _call("preview")
 
-    store.sample("s", country=country, size=_FEW)
-    yield (
-        "train encoder",
-        ["train", "encoder", "--base", SMALL_ENCODER, "-o", scratch / "a", "--per-class", 8, "--epochs", 1],
-        _call("train", "encoder", SMALL_ENCODER, scratch / "b", per_class=8, epochs=1, seed=1),
-    )
     first, second = f"hf:{scratch / 'a'}", f"hf:{scratch / 'b'}"
-    for stage in ("predict", "perturb"):
-        yield stage, [stage, "--model", first, "--sample", "s"], _call(stage, second, sample="s")
+    yield "predict", ["predict", "--model", first, "--sample", "s"], _call("predict", second, sample="s")
+    yield (
+        "perturb",
+        ["perturb", "--model", first, "--sample", "s", "--events", 10],
+        _call("perturb", second, sample="s", events=10),
+    )
     yield (
         "trace",
-        ["trace", "--model", first, "--sample", "s", "--limit", 2],
-        _call("trace", second, sample="s", limit=2),
+        ["trace", "--model", first, "--sample", "s", "--limit", 1],
+        _call("trace", second, sample="s", limit=1),
     )
     yield f"analyze {' '.join(_OF_TRIALS)}", ["analyze", *_OF_TRIALS], _call("analyze", _OF_TRIALS)
     yield (
         "audit",
-        ["audit", export, "--model", first, "--country", country, "--size", _FEW, "--seed", 5, "--traces", 2],
-        _call("audit", export, second, country=country, size=_FEW, seed=5, traces=2),
+        ["audit", export, "--model", first, "--country", country, "--size", _FEW, "--events", 10, "--traces", 0],
+        _call("audit", export, second, country=country, size=_FEW, events=10, traces=0),
     )
     _events(_FEW, rows).with_columns(country=pl.lit(country)).write_csv(week)
     yield "classify", ["classify", week, "--model", first], _call("classify", week, second)
     yield "review export", ["review", "export", scratch / "a.xlsx"], _call("review_export", scratch / "b.xlsx")
     for name, label in (("a", "V"), ("b", "B")):
-        pl.read_excel(scratch / "a.xlsx").with_columns(label=pl.lit(label)).write_excel(scratch / f"done-{name}.xlsx")
+        pl.read_excel(scratch / "a.xlsx", columns=["key"]).with_columns(label=pl.lit(label)).write_excel(
+            scratch / f"done-{name}.xlsx"
+        )
     yield (
         "review import",
         ["review", "import", scratch / "done-a.xlsx"],
