@@ -4,8 +4,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-_FINAL_WEIGHT = 2 / 3
-
 
 def group_gap(probabilities: Tensor, gold: Tensor, side: Tensor) -> Tensor:
     """The squared gap between the groups' mean probabilities within each gold label, with Mantel-Haenszel weights.
@@ -34,7 +32,7 @@ def fair_terms(logits: Tensor, states: Tensor, gold: Tensor, side: Tensor, progr
     """`logits` and `states` have a row for each note and then one for an edit of each. `progress` runs from 0 to 1."""
     gap = group_gap(logits[: len(gold)].softmax(-1), gold, side)
     # At full weight from the start, steadiness would crowd out learning the labels.
-    return gap + _FINAL_WEIGHT * progress * inconsistency(states)
+    return gap + progress * inconsistency(states)
 
 
 def macro_f1(gold: Tensor, predicted: Tensor) -> float:
