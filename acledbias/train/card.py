@@ -36,7 +36,7 @@ apply to it. `seen_events.parquet` holds hashes of the events that it saw, so th
 
 ## Dev scores
 
-{"These are of the last epoch." if recipe.fair else "These chose the epoch, so they flatter the model a little."}
+These chose the epoch, so they flatter the model a little.
 
 {block({name: round(value, 4) for name, value in scores.items()})}
 

@@ -61,7 +61,7 @@ class _QuietProgress(ProgressCallback):
 
 
 def fit(base: str, splits: Splits, taxonomy: Taxonomy, recipe: Recipe, checkpoints: Path) -> Fitted:
-    """Train, resuming from `checkpoints` where they exist, and keep the best epoch on dev, or the last if fair."""
+    """Train, resuming from `checkpoints` where they exist, and keep the epoch with the best dev macro-F1."""
     set_seed(recipe.seed)
     device = choose_device(recipe.device)
     fast = fast_dtype(device)
@@ -106,13 +106,10 @@ def fit(base: str, splits: Splits, taxonomy: Taxonomy, recipe: Recipe, checkpoin
         learner.model.base_model.requires_grad_(False)
         trainer_for(recipe.head_epochs, recipe.head_learning_rate, save_strategy="no").train()
         learner.model.base_model.requires_grad_(True)
-    # An earlier epoch of fair training has not yet had the consistency term's full weight.
-    best = {} if recipe.fair else {"load_best_model_at_end": True, "metric_for_best_model": "f1_macro"}
-    each_epoch = {"eval_strategy": "epoch", "save_strategy": "epoch", "save_total_limit": 2}
-    trainer = trainer_for(recipe.epochs, recipe.learning_rate, **each_epoch, **best)
+    best = {"load_best_model_at_end": True, "metric_for_best_model": "f1_macro", "save_total_limit": 2}
+    trainer = trainer_for(recipe.epochs, recipe.learning_rate, eval_strategy="epoch", save_strategy="epoch", **best)
     trainer.train(resume_from_checkpoint=resume)
-    epochs = [entry for entry in trainer.state.log_history if "eval_f1_macro" in entry]
-    kept = epochs[-1] if recipe.fair else max(epochs, key=lambda entry: entry["eval_f1_macro"])
+    kept = next(entry for entry in trainer.state.log_history if entry.get("eval_f1_macro") == trainer.state.best_metric)
     return Fitted(
         learner,
         {name: kept[f"eval_{name}"] for name in ("accuracy", "f1_macro")} | {"epoch": kept["epoch"]},

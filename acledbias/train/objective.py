@@ -1,5 +1,7 @@
 """What fair training adds to the cross-entropy, and the score that picks the best epoch."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
@@ -32,7 +34,7 @@ def fair_terms(logits: Tensor, states: Tensor, gold: Tensor, side: Tensor, progr
     """`logits` and `states` have a row for each note and then one for an edit of each. `progress` runs from 0 to 1."""
     gap = group_gap(logits[: len(gold)].softmax(-1), gold, side)
     # At full weight from the start, steadiness would crowd out learning the labels.
-    return gap + progress * inconsistency(states)
+    return gap + math.sqrt(progress) * inconsistency(states)
 
 
 def macro_f1(gold: Tensor, predicted: Tensor) -> float:
