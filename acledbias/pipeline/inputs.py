@@ -161,7 +161,7 @@ class Inputs:
             outputs = outputs.join(edits, on="edit_key", how=view.edit)
         # Imported predictions seldom have these, and empty columns would still take memory.
         optional = set(columns) & set(self._settings.taxonomy.probability_columns) - {self._settings.by}
-        counts = outputs.select(pl.col(optional).count()).collect() if optional else []
+        counts = outputs.select(pl.col(optional).count()).collect() if optional else pl.DataFrame()
         empty = {count.name for count in counts if not count[0]}
         named = (pl.col(stored_name(view, name)).alias(name) for name in columns if name not in empty)
         return self._coded(outputs.select("model", "strategy", "event_key", *named, made_for="text_hash"))
