@@ -67,7 +67,9 @@ def test_kill_9_leaves_the_old_store_or_the_new_and_a_rerun_completes_it(job, tm
     finished, child, began = attempt("whole")
     child.join()
     took, before, after, killed, mid_commit = (time.monotonic() - began, contents(base), contents(finished), 0, 0)
-    for number in range(50):
+    for number in range(200):
+        if number >= 50 and killed >= 25 and mid_commit >= 5:  # How many kills come in time depends on the machine.
+            break
         # A commit is too brief for a timer to hit, so every other kill comes at one of its renames or deletions.
         store, child, _ = attempt(number, chance.randrange(24) if number % 2 else None)
         child.join(None if number % 2 else chance.uniform(0, took))

@@ -1,8 +1,9 @@
+import itertools
+import multiprocessing
 import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import polars as pl
@@ -11,7 +12,9 @@ from polars.testing import assert_frame_equal
 
 import acledbias as ab
 from acledbias.analysis import ANALYSES
-from tests.helpers import command, keywords, noisy, spawn
+from acledbias.cli import main
+from acledbias.models.hf import HuggingFaceBackend
+from tests.helpers import keywords, noisy, spawn
 from tests.tiny_models import build
 
 
@@ -27,23 +30,33 @@ def undisturbed(tiny, tmp_path_factory):
     return rows(store)
 
 
-def test_interrupted_runs_keep_their_batches_and_end_with_the_same_rows(store, tiny, undisturbed):
+def interrupt_after_two_batches(path, model, interruption):
+    """A signal from outside would race the model, which can finish first."""
+    answer = HuggingFaceBackend.answer
+
+    def interrupted(*arguments):
+        yield from itertools.islice(answer(*arguments), 2)
+        signal.raise_signal(interruption)
+
+    HuggingFaceBackend.answer = interrupted
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    sys.argv[1:] = ["--store", str(path), "predict", "--model", model]
+    main()
+
+
+def test_interrupted_runs_keep_their_batches_and_end_with_the_same_rows(store, tiny, undisturbed, capfd):
     store.ingest(ab.synthetic_events(700))
-    arguments, done = ("predict", "--model", f"hf:{tiny('llama')}"), 0
+    model, done = f"hf:{tiny('llama')}", 0
     for interruption, status in ((signal.SIGINT, 130), (signal.SIGKILL, -9)):
-        with subprocess.Popen(
-            command(store, *arguments),
-            stderr=subprocess.PIPE,
-            text=True,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-        ) as run:
-            while run.poll() is None and rows(store).height < done + 30:
-                time.sleep(0.01)
-            run.send_signal(interruption)
-            assert "Traceback" not in run.stderr.read()
-        done = rows(store).height
-        assert (run.returncode, 30 <= done < 700) == (status, True)
-    assert store.predict(arguments[-1]).computed == 700 - done
+        run = multiprocessing.get_context("spawn").Process(
+            target=interrupt_after_two_batches, args=(store.path, model, interruption)
+        )
+        run.start()
+        run.join()
+        assert run.exitcode == status
+        assert done < (done := rows(store).height) < 700
+    assert "Traceback" not in capfd.readouterr().err
+    assert store.predict(model).computed == 700 - done
     assert rows(store).equals(undisturbed)
 
 
