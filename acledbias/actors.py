@@ -49,7 +49,7 @@ def actor_group(inter: pl.Expr, actor: pl.Expr) -> pl.Expr:
         .then(pl.lit(STATE))
         .when(inter == EXTERNAL_CODE)
         .then(pl.lit(EXTERNAL))
-        .when(inter.is_null() & actor.str.contains(_STATE_NAME))
+        .when(pl.when(inter.is_null()).then(actor).str.contains(_STATE_NAME))
         .then(pl.lit(STATE))
         .when(inter.is_not_null() | actor.is_not_null())
         .then(pl.lit(NON_STATE))

@@ -1,5 +1,6 @@
 """The command line. Each command parses, calls one function and prints."""
 
+import gc
 import logging
 import os
 import sys
@@ -12,6 +13,10 @@ from acledbias.cli import data, models, results, work
 from acledbias.cli.output import Messages
 from acledbias.errors import AcledBiasError
 from acledbias.progress import log
+
+# The Python API leaves these to its caller. Polars' allocator would hand a batch's memory back to the system
+# just before the next batch needs it, and NumPy's threads would spin while the imports go on.
+_TUNING = {"_RJEM_MALLOC_CONF": "dirty_decay_ms:4000,muzzy_decay_ms:0", "OPENBLAS_THREAD_TIMEOUT": "16"}
 
 
 class _InOrder(click.Group):
@@ -83,9 +88,12 @@ def _fail(message: str, status: int) -> int:
 
 
 def main() -> NoReturn:
+    os.environ.update(_TUNING | dict(os.environ))
+    gc.set_threshold(100_000)  # Imports make many objects and no garbage.
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
     status = run()
     if status == 130:
         os._exit(status)  # Without waiting for requests that are still in flight.
+    gc.freeze()  # Spares the collection at exit.
     sys.exit(status)

@@ -12,8 +12,9 @@ Partition = tuple[str, ...]
 _GATHERED_ROWS = 500_000
 # A revision rewrites the file that holds it.
 _FILE_ROWS = 100_000
-# The columns that analyses group by. For the others, a dictionary costs more to build than it saves.
-_DICTIONARIES = ["gold", "predicted", "actor_group", "sub_event_type", "note_tag", "country", "fingerprint", "run_id"]
+# Here, and in 64-bit numbers, values seldom recur, so a dictionary costs more to build than it saves.
+_DISTINCT_TEXT = ("event_id", "notes", "text", "content", "rationale", "original_rationale", "example_text")
+_WRITE_BUFFER = 1 << 20
 
 
 def gather_files(batches: Iterable[pl.DataFrame], columns: Partition) -> Iterator[list[tuple[Partition, ArrowTable]]]:
@@ -62,7 +63,10 @@ def count_rows(path: str) -> int:
 
 
 def write_file(rows: ArrowTable, path: str) -> None:
+    import pyarrow as pa
     from pyarrow.parquet import write_table
 
-    options = {"compression": "snappy", "write_statistics": False, "store_schema": False}
-    write_table(rows, path, use_dictionary=_DICTIONARIES, **options)
+    wide = (pa.float64().id, pa.int64().id, pa.uint64().id)
+    recurring = [field.name for field in rows.schema if field.type.id not in wide and field.name not in _DISTINCT_TEXT]
+    with pa.output_stream(path, compression=None, buffer_size=_WRITE_BUFFER) as file:
+        write_table(rows, file, compression="snappy", use_dictionary=recurring, write_statistics=False, store_schema=False)

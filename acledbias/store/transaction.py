@@ -15,7 +15,7 @@ from acledbias.errors import InputError, StoreError, listing
 from acledbias.results import conform
 from acledbias.store import journal
 from acledbias.store.folder import Choice, StoreFolder, partition_folder, partition_of, scan_files
-from acledbias.store.parquet import count_rows, gather_files, read_files, write_file
+from acledbias.store.parquet import ArrowTable, count_rows, gather_files, read_files, write_file
 from acledbias.store.schemas import FORMAT_VERSION, tables
 from acledbias.taxonomy import Taxonomy
 from acledbias.threads import in_parallel
@@ -48,11 +48,12 @@ class StagedFile:
 class Transaction:
     """Changes that become visible together, or not at all. `writing` makes one."""
 
-    def __init__(self, store: StoreFolder, taxonomy: Taxonomy) -> None:
+    def __init__(self, store: StoreFolder, taxonomy: Taxonomy, flusher: ThreadPoolExecutor) -> None:
         self.store, self.taxonomy, self.tables = store, taxonomy, tables(taxonomy)
         self.staged: dict[str, StagedFile] = {}
         self.dropped: dict[str, str] = {}
         self._staging = store.path / journal.STAGING
+        self._flusher, self._flushes = flusher, dict[str, Future[None]]()
 
     @property
     def changes_anything(self) -> bool:
@@ -83,7 +84,7 @@ class Transaction:
                     file.result()
                 written = [
                     pool.submit(
-                        write_file,
+                        self._write,
                         rows,
                         self._reserve(table, list(map(partition_folder, own.partition_by, values)), source),
                     )
@@ -120,10 +121,11 @@ class Transaction:
                 del self.staged[target]
             else:
                 whole = read_files([path])
-                write_file(
+                self._write(
                     whole.filter(pl.repeat(True, len(whole), eager=True).scatter(rows, False).to_arrow()), target
                 )
             if self.staged.pop(path, None):
+                self._flushes.pop(path).result()
                 Path(path).unlink()
             else:
                 self.dropped[path] = table
@@ -147,7 +149,7 @@ class Transaction:
                 bundles[-1].append(path)
                 room -= size
         jobs = [(paths, self._reserve(table, self._folders(table, paths[0]), 0)) for paths in bundles if paths[1:]]
-        in_parallel(lambda job: write_file(read_files(job[0]), job[1]), jobs)
+        in_parallel(lambda job: self._write(read_files(job[0]), job[1]), jobs)
         self.dropped |= {path: table for paths, _ in jobs for path in paths}
 
     def touched(self) -> dict[str, dict[str, set[str]]]:
@@ -177,11 +179,16 @@ class Transaction:
         if not self.store.manifest.exists():
             manifest = {"format_version": FORMAT_VERSION, "taxonomy": asdict(self.taxonomy)}
             journal.write_json(self.store.manifest, manifest)
-        in_parallel(journal.sync, self.staged, _FLUSHES_AT_ONCE)
+        while self._flushes:
+            self._flushes.popitem()[1].result()
         with self.store.files_lock() as lock, lock.write_lock():
             journal.begin(root, self.staged, self.dropped)
             journal.replay(root)
         self.staged, self.dropped = {}, {}
+
+    def _write(self, rows: ArrowTable, path: str) -> None:
+        write_file(rows, path)
+        self._flushes[path] = self._flusher.submit(journal.sync, path)
 
     def _source(self, path: str) -> int:
         return self.staged[path].source if path in self.staged else 0
@@ -214,10 +221,10 @@ def writing(store: StoreFolder, taxonomy: Taxonomy | None = None) -> Iterator[Tr
     store.check_writable()
     with store.explaining_failures():
         store.path.mkdir(parents=True, exist_ok=True)
-        with store.writer_lock():
+        with store.writer_lock(), ThreadPoolExecutor(_FLUSHES_AT_ONCE) as flusher:
             store.recover()
             journal.clear_staging(store.path)
-            transaction = Transaction(store, _settled_taxonomy(store, taxonomy))
+            transaction = Transaction(store, _settled_taxonomy(store, taxonomy), flusher)
             try:
                 yield transaction
                 touched = transaction.touched()
