@@ -1,15 +1,18 @@
 """python -m benchmarks [SUITE[.PART]]...   With no names, everything but `scale` runs."""
 
+import compileall
 import importlib
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import acledbias
 from benchmarks.common import SHARED, hardware
 
 SUITES = ("statistics", "storage", "inference", "stress", "training")
 
 if __name__ == "__main__":
+    compileall.compile_dir(Path(acledbias.__file__).parent, quiet=1)  # As installing does, and has for the peers.
     print(hardware())
     for name in sys.argv[1:] or SUITES:
         suite, _, chosen = name.partition(".")

@@ -83,6 +83,15 @@ def test_deleted_events_go_and_do_not_return_from_an_old_export(filled, export):
     assert (filled.read("events").height, filled.read("set_aside").height) == (598, 3)
 
 
+def test_a_deletion_leaves_the_other_rows_of_its_file_as_stored(filled, export):
+    assert counts(filled.ingest(deleted=export[:3].select(ID))) == (0, 0, 0, 0)
+    before = filled.read("events").filter(pl.col("event_id") != export["event_id_cnty"][3]).sort("event_id")
+    assert counts(filled.ingest(export[10:20].drop("location"), deleted=export[3:4].select(ID))) == (0, 0, 10, 0)
+    assert filled.read("events").sort("event_id").equals(before)
+    changed = export[10:20].with_columns(fatalities=777)
+    assert counts(filled.ingest(changed, deleted=export[4:5].select(ID))) == (0, 10, 0, 0)
+
+
 def test_an_export_is_never_taken_for_a_list_of_deleted_ids(filled, export):
     assert filled.ingest(export.with_columns(deleted_timestamp=None)).unchanged == 600
     with pytest.raises(ab.InputError, match="no list of deleted ids"):

@@ -302,3 +302,12 @@ def test_dates_read_back_and_rubbish_never_raises(day, rubbish):
     day = day.replace(2000 + day.year % 7 * 4)
     assert {parse_date(day.strftime(form)) for form in ("%d-%B-%Y", "%d/%m/%y", "%Y%m%d")} == {day}
     parse_date(rubbish)
+
+
+@pytest.mark.parametrize("at", [0, 7, 35, 59])
+def test_a_spelling_of_a_number_far_down_changes_no_other_row(monkeypatch, at):
+    monkeypatch.setattr(delimited, "BATCH_ROWS", 7)
+    deaths = CLEAN["fatalities"].scatter(at, 1200)
+    CLEAN.with_columns(deaths.cast(pl.String).scatter(at, "1,200")).write_csv("grouped.csv")
+    assert ingested("grouped.csv").equals(ingested(CLEAN.with_columns(deaths)))
+    assert ab.Store("again").ingest("grouped.csv").unchanged == 0

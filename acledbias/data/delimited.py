@@ -2,7 +2,7 @@
 
 import csv
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -38,19 +38,19 @@ class Delimited:
         line, separator = divmod(best, len(_SEPARATORS))
         return cls(name, path, _SEPARATORS[separator], line, rows[best], layout.rename(name, rows[best]))
 
-    def batches(self) -> Iterator[pl.DataFrame]:
-        """Every row as text. A row that cannot be split into the header's columns has a `_problem`."""
+    def batches(self, integers: Mapping[str, pl.DataType]) -> Iterator[pl.DataFrame]:
+        """Every row as text, but for `integers` while they are plainly written.
+
+        A row that cannot be split into the header's columns has a `_problem`.
+        """
         needed = max(at for at, name in enumerate(self.columns) if not name.startswith(UNREAD)) + 1
         done = 0
-        with suppress(pl.exceptions.PolarsError):
-            for batch in self._regular_batches():
-                # Polars pads a row that is cut short, so such a row looks like one that ends in blanks.
-                unsure = batch.filter(pl.all_horizontal(pl.col(self.columns[needed - 1 :]).is_null()))
-                if any(column.null_count() < unsure.height for column in unsure):
-                    break
-                done += batch.height
-                yield batch
-            else:
+        for types in (integers, {}) if integers else ({},):
+            with suppress(pl.exceptions.PolarsError):
+                for batch in _after(done, self._regular_batches(types)):
+                    _check_whole(batch, self.columns[needed - 1 :])
+                    done += batch.height
+                    yield batch
                 return
         rows = islice(
             _records(islice(_lines(self.name, self.path), self.header_line + 1, None), self.separator), done, None
@@ -59,7 +59,7 @@ class Delimited:
             names = [*self.columns, f"{UNREAD}line", "_problem"]
             yield pl.DataFrame(chunk, schema=dict.fromkeys(names, pl.String), orient="row")
 
-    def _regular_batches(self) -> Iterator[pl.DataFrame]:
+    def _regular_batches(self, types: Mapping[str, pl.DataType]) -> Iterator[pl.DataFrame]:
         top = list(islice(_lines(self.name, self.path), self.header_line + 2))
         if any(line.endswith("\r") or f'{self.separator} "' in line for line in top):
             raise pl.exceptions.ComputeError("Polars would misread these line ends or quotes.")
@@ -68,7 +68,7 @@ class Delimited:
             separator=self.separator,
             has_header=False,
             skip_lines=self.header_line + 1,
-            schema=dict.fromkeys(self.columns, pl.String),
+            schema={name: types.get(name, pl.String) for name in self.columns},
             truncate_ragged_lines=False,
             glob=False,
         )
@@ -82,6 +82,20 @@ class Delimited:
         if "".join(row[width:]).strip() or (len(row) < needed and "".join(row).strip()):
             return [*blank, self.separator.join(row), f"it has {len(row)} cells, and the header {width}"]
         return [*row[:width], *blank[len(row) :], None, None]
+
+
+def _after(skipped: int, batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    for batch in batches:
+        if skipped < batch.height:
+            yield batch.slice(max(skipped, 0))
+        skipped -= batch.height
+
+
+def _check_whole(batch: pl.DataFrame, last_columns: list[str]) -> None:
+    """Polars pads a row that is cut short, so such a row looks like one that ends in blanks."""
+    unsure = batch.filter(pl.all_horizontal(pl.col(last_columns).is_null()))
+    if any(column.null_count() < unsure.height for column in unsure):
+        raise pl.exceptions.ComputeError("A row may be cut short.")
 
 
 def _lines(name: str, path: Path) -> Iterator[str]:

@@ -32,6 +32,7 @@ EVENT_COLUMNS: dict[str, tuple[str, ...]] = {
     "geo_precision": ("geo_precision", "geo_precis"),
     "actor_group": ("actor_group",),
 }
+EXPORT_INTEGERS = {name: dtype for name, dtype in EVENT_SCHEMA.items() if dtype in (pl.Int32, pl.Int64)}
 _CANONICAL_TEXT = ("event_id", "notes", "actor1", "actor2")
 # A row is no use with one of these misread. Any other unreadable cell is left empty and counted.
 _VITAL = ("event_date", "inter1", "inter2", "timestamp", "actor_group")
@@ -162,7 +163,7 @@ def _whole_events(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     for batch in batches:
         assert held is not None
         if held["event_id"][-1] == batch["event_id"][0]:
-            held, batch = pl.concat([held, batch[:1]], how="diagonal"), batch[1:]
+            held, batch = pl.concat([held, batch[:1]], how="diagonal_relaxed"), batch[1:]
         if batch.height:
             yield held
             held = batch

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import polars as pl
+
 from acledbias.errors import InputError, listing
 from acledbias.taxonomy import spelling
 
@@ -27,6 +29,8 @@ class Layout:
     """The user's own choices. An empty name leaves a column unread."""
     instead: str | None = None
     """A column that marks another kind of file, which needs none of the required ones."""
+    integers: Mapping[str, pl.DataType] = field(default_factory=dict)
+    """Columns that may come as numbers, which is faster than as text."""
 
     def __post_init__(self) -> None:
         if unknown := [ours for ours in self.chosen if ours not in self.names]:

@@ -73,7 +73,7 @@ def _open(name: str, path: Path, layout: Layout) -> list[Source]:
     if start.startswith(("{", "[{", "[]")):
         return [_from_json(name, path, layout)]
     table = Delimited.open(name, path, layout)
-    return [Source(name, table.header, table.columns, table.batches, table.header_line + 2)]
+    return [Source(name, table.header, table.columns, partial(table.batches, layout.integers), table.header_line + 2)]
 
 
 def _from_frame(name: str, frame: pl.LazyFrame, layout: Layout, first_row: int = 1) -> Source:

@@ -8,7 +8,7 @@ import polars as pl
 
 from acledbias.columns import DERIVED_COLUMNS
 from acledbias.data.countries import Countries
-from acledbias.data.events import UNKNOWN_LABEL, EventReader, export_layout, flag
+from acledbias.data.events import EXPORT_INTEGERS, UNKNOWN_LABEL, EventReader, export_layout, flag
 from acledbias.data.files import PathLike
 from acledbias.data.headers import Layout, unread_names
 from acledbias.data.sources import Inputs, Source, open_sources
@@ -72,7 +72,9 @@ def ingest(
     """
     layout = export_layout(columns)
     # A list of deleted ids may lie among the exports.
-    layout = replace(layout, names={**_DELETED.names, **layout.names}, instead="deleted_timestamp")
+    layout = replace(
+        layout, names={**_DELETED.names, **layout.names}, instead="deleted_timestamp", integers=EXPORT_INTEGERS
+    )
     with writing(store, as_taxonomy(taxonomy)) as transaction:
         aside, countries = SetAside(transaction), Countries(store.partitions("events", "country"))
         deletions = [transaction.scan("deleted").drop("row_key").collect()]

@@ -32,7 +32,7 @@ class SetAside:
         if not bad.any():
             return rows
         about = rows.filter(bad).select("country", "event_id", file=pl.lit(file), row="_row", reason="_problem")
-        self.keep(about, raw.filter(bad).drop("_row", "_problem"))
+        self.keep(about, raw.filter(bad).drop("_row", "_problem").cast(pl.String))
         return rows.filter(~bad)
 
     def nothing_usable(self, mend: str = "") -> InputError:

@@ -44,6 +44,8 @@ def merge(
         return Tally()
     partitions = [partition_of(path, table) for path in staged]
     stored = transaction.files(name, **{column: {own[column] for own in partitions} for column in table.partition_by})
+    if not stored and not transaction.may_repeat_keys(name):
+        return Tally(added=sum(transaction.staged[path].rows for path in staged))
     paths = stored + staged
     sources = pl.Series([_STORED] * len(stored) + [transaction.staged[path].source for path in staged])
     index, starts = _index(table, paths, newest)

@@ -56,6 +56,10 @@ def read_files(paths: list[str]) -> ArrowTable:
     return pa.concat_tables(parts)
 
 
+def without_rows(rows: ArrowTable, unwanted: pl.Series) -> ArrowTable:
+    return rows.filter(pl.repeat(True, len(rows), eager=True).scatter(unwanted, False).to_arrow())
+
+
 def count_rows(path: str) -> int:
     from pyarrow.parquet import read_metadata
 
@@ -69,4 +73,6 @@ def write_file(rows: ArrowTable, path: str) -> None:
     wide = (pa.float64().id, pa.int64().id, pa.uint64().id)
     recurring = [field.name for field in rows.schema if field.type.id not in wide and field.name not in _DISTINCT_TEXT]
     with pa.output_stream(path, compression=None, buffer_size=_WRITE_BUFFER) as file:
-        write_table(rows, file, compression="snappy", use_dictionary=recurring, write_statistics=False, store_schema=False)
+        write_table(
+            rows, file, compression="snappy", use_dictionary=recurring, write_statistics=False, store_schema=False
+        )

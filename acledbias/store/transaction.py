@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from uuid import uuid4
 
@@ -15,7 +15,7 @@ from acledbias.errors import InputError, StoreError, listing
 from acledbias.results import conform
 from acledbias.store import journal
 from acledbias.store.folder import Choice, StoreFolder, partition_folder, partition_of, scan_files
-from acledbias.store.parquet import ArrowTable, count_rows, gather_files, read_files, write_file
+from acledbias.store.parquet import ArrowTable, count_rows, gather_files, read_files, without_rows, write_file
 from acledbias.store.schemas import FORMAT_VERSION, tables
 from acledbias.taxonomy import Taxonomy
 from acledbias.threads import in_parallel
@@ -38,11 +38,14 @@ _SPANNING_ANALYSES = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass
 class StagedFile:
     table: str
-    source: int
+    source: int = 0
     """Where two rows tie in a merge, the one from the higher source wins."""
+    replaces: str | None = None
+    """The stored file that this is a copy of, less some rows. Its rows still count as stored."""
+    rows: int = 0
 
 
 class Transaction:
@@ -52,6 +55,7 @@ class Transaction:
         self.store, self.taxonomy, self.tables = store, taxonomy, tables(taxonomy)
         self.staged: dict[str, StagedFile] = {}
         self.dropped: dict[str, str] = {}
+        self._keys: dict[str, list[pl.Series]] = defaultdict(list)
         self._staging = store.path / journal.STAGING
         self._flusher, self._flushes = flusher, dict[str, Future[None]]()
 
@@ -60,11 +64,19 @@ class Transaction:
         return bool(self.staged or self.dropped)
 
     def files(self, table: str, **partitions: Choice) -> list[str]:
-        """The stored files that this transaction has not dropped."""
-        return [path for path in self.store.files(table, **partitions) if path not in self.dropped]
+        """The files of the stored rows that this transaction has not removed."""
+        copies = {staged.replaces: path for path, staged in self.staged.items()}
+        now = (copies.get(path, path) for path in self.store.files(table, **partitions))
+        return [path for path in now if path not in self.dropped]
 
     def staged_files(self, table: str) -> list[str]:
-        return [path for path, staged in self.staged.items() if staged.table == table]
+        """The files of the new rows."""
+        return [path for path, staged in self.staged.items() if staged.table == table and not staged.replaces]
+
+    def may_repeat_keys(self, table: str) -> bool:
+        """False if the new rows' keys surely differ from each other. No file is read."""
+        keys = pl.concat(self._keys[table])
+        return keys.n_unique() < len(keys)
 
     def scan(self, table: str, **partitions: Choice) -> pl.LazyFrame:
         """The stored rows, without those staged."""
@@ -78,16 +90,19 @@ class Transaction:
         """Stage a stream of rows. Files are written while the next batches are being made."""
         own = self.tables[table]
         written: list[Future[None]] = []
+
+        def conformed(batch: pl.DataFrame) -> pl.DataFrame:
+            batch = conform(batch, own.schema)
+            if own.key:
+                self._keys[table].append(batch.select(pl.coalesce(own.key)).to_series())
+            return batch
+
         with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
-            for files in gather_files((conform(batch, own.schema) for batch in batches), own.partition_by):
+            for files in gather_files(map(conformed, batches), own.partition_by):
                 for file in written:
                     file.result()
                 written = [
-                    pool.submit(
-                        self._write,
-                        rows,
-                        self._reserve(table, list(map(partition_folder, own.partition_by, values)), source),
-                    )
+                    pool.submit(self._write, rows, self._reserve(StagedFile(table, source), values))
                     for values, rows in files
                 ]
                 files.clear()
@@ -95,7 +110,8 @@ class Transaction:
                 file.result()
 
     def drop(self, table: str, **partitions: Choice) -> None:
-        self.dropped |= dict.fromkeys(self.files(table, **partitions), table)
+        for path in self.files(table, **partitions):
+            self._discard(table, path)
 
     def remove(self, table: str, unwanted: pl.Expr, *, staged_too: bool = False, **partitions: Choice) -> pl.DataFrame:
         """Remove the rows that match, and return them with the `_source` of any that were staged."""
@@ -104,7 +120,7 @@ class Transaction:
         hit = scan_files(own, paths, "_path").filter(unwanted).select(pl.col("_path").unique()).collect()
         rows = scan_files(own, hit["_path"].to_list(), "_path")
         found = rows.with_columns(_at=pl.int_range(pl.len()).over("_path")).filter(unwanted).collect()
-        sources = {path: staged.source for path, staged in self.staged.items()}
+        sources = {path: self.staged[path].source for path in self.staged_files(table)}
         source = pl.col("_path").replace_strict(sources, default=None, return_dtype=pl.Int64)
         self.remove_rows(table, found.select(file="_path", row="_at"))
         return found.with_columns(_source=source).drop("_path", "_at")
@@ -112,7 +128,7 @@ class Transaction:
     def remove_rows(self, table: str, places: pl.DataFrame) -> None:
         """Rewrite each `file`, stored or staged, without its `row`s."""
         jobs = [
-            (path, rows, self._reserve(table, self._folders(table, path), self._source(path)))
+            (path, rows, self._reserve_beside(path, self.staged.get(path) or StagedFile(table, replaces=path)))
             for path, rows in zip(*places.group_by("file").agg("row"), strict=True)
         ]
 
@@ -120,15 +136,8 @@ class Transaction:
             if len(rows) == count_rows(path):
                 del self.staged[target]
             else:
-                whole = read_files([path])
-                self._write(
-                    whole.filter(pl.repeat(True, len(whole), eager=True).scatter(rows, False).to_arrow()), target
-                )
-            if self.staged.pop(path, None):
-                self._flushes.pop(path).result()
-                Path(path).unlink()
-            else:
-                self.dropped[path] = table
+                self._write(without_rows(read_files([path]), rows), target)
+            self._discard(table, path)
 
         in_parallel(lambda job: rewrite(*job), jobs)
 
@@ -148,7 +157,7 @@ class Transaction:
                     room = _FILE_BYTES
                 bundles[-1].append(path)
                 room -= size
-        jobs = [(paths, self._reserve(table, self._folders(table, paths[0]), 0)) for paths in bundles if paths[1:]]
+        jobs = [(paths, self._reserve_beside(paths[0], StagedFile(table))) for paths in bundles if paths[1:]]
         in_parallel(lambda job: self._write(read_files(job[0]), job[1]), jobs)
         self.dropped |= {path: table for paths, _ in jobs for path in paths}
 
@@ -188,21 +197,27 @@ class Transaction:
 
     def _write(self, rows: ArrowTable, path: str) -> None:
         write_file(rows, path)
+        self.staged[path].rows = len(rows)
         self._flushes[path] = self._flusher.submit(journal.sync, path)
 
-    def _source(self, path: str) -> int:
-        return self.staged[path].source if path in self.staged else 0
+    def _discard(self, table: str, path: str) -> None:
+        if self.staged.pop(path, None):
+            self._flushes.pop(path).result()
+            Path(path).unlink()
+        else:
+            self.dropped[path] = table
 
-    def _folders(self, table: str, path: str) -> list[str]:
-        return list(Path(path).parts[-1 - len(self.tables[table].partition_by) : -1])
+    def _reserve_beside(self, path: str, file: StagedFile) -> str:
+        return self._reserve(replace(file), partition_of(path, self.tables[file.table]).values())
 
-    def _reserve(self, table: str, folders: list[str], source: int) -> str:
-        folder = self._staging.joinpath(table, *folders)
+    def _reserve(self, file: StagedFile, partition: Iterable[str]) -> str:
+        names = list(map(partition_folder, self.tables[file.table].partition_by, partition))
+        folder = self._staging.joinpath(file.table, *names)
         if not folder.is_dir():
-            _check_letter_case(self.store.path / table, folders)
+            _check_letter_case(self.store.path / file.table, names)
             folder.mkdir(parents=True)
         path = f"{folder}{os.sep}{uuid4().hex}.parquet{journal.STAGED_SUFFIX}"
-        self.staged[path] = StagedFile(table, source)
+        self.staged[path] = file
         return path
 
 
