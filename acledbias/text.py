@@ -44,10 +44,20 @@ def leading_tag(notes: pl.Expr) -> pl.Expr:
     return notes.str.extract(LEADING_TAG).str.to_lowercase()
 
 
+class Coded:
+    """A column as its distinct values, so that work is done once for each."""
+
+    def __init__(self, column: pl.Series) -> None:
+        categories = pl.Categories.random()
+        self._coded = column.cast(pl.String).cast(pl.Categorical(categories))
+        self.distinct = categories.to_series().alias(column.name)  # In the order of their codes.
+
+    def map(self, read: Callable[[str], Any], dtype: pl.DataType | type[pl.DataType]) -> pl.Series:
+        """The column's meanings. `read` sees the values in a fixed order, with lower case first."""
+        order = self.distinct.arg_sort(descending=True)
+        meanings = pl.Series(self.distinct.name, [read(value) for value in self.distinct.gather(order)], dtype=dtype)
+        return meanings.gather(order.arg_sort()).gather(self._coded.to_physical())
+
+
 def map_distinct(column: pl.Series, read: Callable[[str], Any], dtype: pl.DataType | type[pl.DataType]) -> pl.Series:
-    """Apply a Python function once for each distinct value, in a fixed order with lower case first."""
-    coded = column.cast(pl.String).cast(pl.Categorical(pl.Categories.random()))
-    distinct = coded.unique().drop_nulls().sort(descending=True)
-    meanings = pl.Series([read(value) for value in distinct], dtype=dtype)
-    by_code = meanings.gather(distinct.to_physical().arg_sort())  # New categories are numbered from 0.
-    return by_code.gather(coded.to_physical()).alias(column.name)
+    return Coded(column).map(read, dtype)

@@ -11,7 +11,7 @@ import polars as pl
 from acledbias.data.sources import Source
 from acledbias.data.values import read_numbers
 from acledbias.errors import InputError, check_choice
-from acledbias.text import map_distinct
+from acledbias.text import Coded, map_distinct
 
 DATE_ORDERS = ("day-first", "month-first")
 # The starts of month names in English, French and Spanish.
@@ -70,11 +70,10 @@ class DateReader:
         self._source, self._order = source, order
 
     def read(self, batch: pl.DataFrame) -> pl.Series:
-        text = batch["event_date"].cast(pl.String)
-        distinct = text.unique()
-        day_first = not distinct.str.contains(_NUMERIC).any() or self._day_first
-        dates = map_distinct(text, lambda value: parse_date(value, day_first=day_first), pl.Date)
-        if "year" not in batch.columns or distinct.str.contains(r"(19|20)\d\d").all():
+        text = Coded(batch["event_date"])
+        day_first = not text.distinct.str.contains(_NUMERIC).any() or self._day_first
+        dates = text.map(lambda value: parse_date(value, day_first=day_first), pl.Date)
+        if "year" not in batch.columns or text.distinct.str.contains(r"(19|20)\d\d").all():
             return dates
         # Where the date gives only two digits of its year, the year column settles the century.
         year, day = pl.lit(read_numbers(batch["year"], pl.Int32)), pl.lit(dates)

@@ -12,10 +12,10 @@ from acledbias.data.countries import Countries
 from acledbias.data.dates import DateReader
 from acledbias.data.headers import Layout
 from acledbias.data.sources import Source
-from acledbias.data.values import read_numbers, read_text, read_timestamps
+from acledbias.data.values import read_names, read_numbers, read_text, read_timestamps
 from acledbias.results import conform
 from acledbias.taxonomy import ACLED, Taxonomy, spelling
-from acledbias.text import event_key, leading_tag, map_distinct, stable_hash
+from acledbias.text import Coded, event_key, leading_tag, map_distinct, stable_hash
 
 LONGEST_NOTE = 100_000
 UNKNOWN_LABEL = "is not in the taxonomy"
@@ -33,7 +33,6 @@ EVENT_COLUMNS: dict[str, tuple[str, ...]] = {
     "actor_group": ("actor_group",),
 }
 EXPORT_INTEGERS = {name: dtype for name, dtype in EVENT_SCHEMA.items() if dtype in (pl.Int32, pl.Int64)}
-_CANONICAL_TEXT = ("event_id", "notes", "actor1", "actor2")
 # A row is no use with one of these misread. Any other unreadable cell is left empty and counted.
 _VITAL = ("event_date", "inter1", "inter2", "timestamp", "actor_group")
 _IDENTITY = ("event_date", "actor1", "actor2", "admin1", "location", "notes")
@@ -137,16 +136,19 @@ class EventReader:
             return map_distinct(column, actors.group_name, dtype)
         if dtype.is_numeric():
             return read_numbers(column, dtype)
-        return read_text(column) if name in _CANONICAL_TEXT or column.dtype != pl.String else column
+        if name in ("actor1", "actor2"):
+            return read_names(column)
+        return read_text(column) if name in ("event_id", "notes") or column.dtype != pl.String else column
 
     def _label(self, events: pl.DataFrame, text: pl.Series) -> pl.DataFrame:
         def event_type(value: str) -> str:
             label = self.taxonomy.label(code) if (code := self.taxonomy.code(value)) else None
             return label.name if label and spelling(value) in map(spelling, (label.code, label.name)) else value
 
-        gold: Any = map_distinct(text, self.taxonomy.code, pl.String)
+        labels = Coded(text)
+        gold: Any = labels.map(self.taxonomy.code, pl.String)
         if gold.null_count() > text.null_count():
-            either = map_distinct(text, spelling, pl.String).is_in(_RIOTS_OR_PROTESTS) & (self.taxonomy == ACLED)
+            either = labels.map(spelling, pl.String).is_in(_RIOTS_OR_PROTESTS) & (self.taxonomy == ACLED)
             problem = pl.format(f"its label '{{}}' {UNKNOWN_LABEL}", text.str.head(60))
             events = flag(events, gold.is_null() & text.is_not_null() & ~either, problem)
             rioters, protesters = (
@@ -154,7 +156,7 @@ class EventReader:
                 for code in (actors.RIOTERS_CODE, actors.PROTESTERS_CODE)
             )
             gold = pl.when(rioters).then(pl.lit("R")).when(protesters).then(pl.lit("P")).otherwise(gold)
-        return events.with_columns(gold=gold, event_type=map_distinct(text, event_type, pl.String))
+        return events.with_columns(gold=gold, event_type=labels.map(event_type, pl.String))
 
 
 def _whole_events(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:

@@ -52,3 +52,9 @@ def read_text(column: pl.Series) -> pl.Series:
         column.gather(odd).str.replace_all(r"\r+\n?", "\n").str.replace_many(["\x00", "\N{NO-BREAK SPACE}"], ["", " "])
     )
     return column.clone().scatter(odd, mended.str.strip_chars().str.normalize("NFC").replace("", None))
+
+
+def read_names(column: pl.Series) -> pl.Series:
+    """As `read_text`, but faster where values recur and are in that form already."""
+    distinct = column.unique()
+    return column if read_text(distinct).equals(distinct, check_dtypes=True) else read_text(column)
