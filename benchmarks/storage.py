@@ -1,4 +1,7 @@
-"""Three million synthetic events in 200 countries. Every figure is a whole process."""
+"""Three million synthetic events in 200 countries. Every figure is a whole process, and the best of three where it is close."""
+
+import os
+import shutil
 
 import numpy as np
 import polars as pl
@@ -6,7 +9,7 @@ import polars as pl
 import acledbias as ab
 from benchmarks.common import command, compare, duration, process, report
 
-ROWS, COUNTRIES, MODELS = 3_000_000, 200, 6
+ROWS, COUNTRIES, MODELS, RUNS = 3_000_000, 200, 6, 3
 _POLARS = "import polars as pl, sys; pl.scan_csv(sys.argv[1]).sink_parquet(sys.argv[2])"
 _PARTITIONED = _POLARS.replace("sys.argv[2]", "pl.PartitionBy(sys.argv[2], key='country'), mkdir=True")
 _PANDAS = """
@@ -49,18 +52,20 @@ def three_million(scratch):
         made < 60,
     )
 
-    def ingest():
+    def ingest(run):
         if store.exists():
-            store.rename(scratch / "first")
+            store.rename(scratch / f"earlier{run}")
         return command(store, "ingest", export)
 
-    bare = min(process("-c", _POLARS, export, scratch / "bare.parquet")[0] for _ in range(2))
-    seconds, memory = min(ingest() for _ in range(2))
+    bare = min(process("-c", _POLARS, export, scratch / "bare.parquet")[0] for _ in range(RUNS))
+    seconds, memory = min(map(ingest, range(RUNS)))
     compare("ingest", seconds, {"bare Polars conversion": bare}, 0.5)
     compare("ingest", seconds, {"the same, by country": process("-c", _PARTITIONED, export, scratch / "parts")[0]})
     peers = {
-        f"pandas ({engine})": process("-c", _PANDAS, export, scratch / "bare.parquet", engine)[0]
-        for engine in ("c", "pyarrow")
+        f"pandas ({engine})": min(
+            process("-c", _PANDAS, export, scratch / "bare.parquet", engine)[0] for _ in range(runs)
+        )
+        for engine, runs in (("c", 1), ("pyarrow", RUNS))
     }
     compare("ingest", seconds, peers, 2)
     report("ingest's peak memory", f"{memory:.2f} GB, limit 2", memory < 2)
@@ -72,15 +77,17 @@ def three_million(scratch):
         scratch / "mixed.csv"
     )
     for name, file in (("10,000 new rows", "new.csv"), ("9,000 new rows and 1,000 revisions", "mixed.csv")):
-        compare(f"a week of {name}", command(store, "ingest", scratch / file)[0], {"the full ingest": seconds}, 4)
+        copies = (shutil.copytree(store, scratch / f"{file}{run}", copy_function=os.link) for run in range(RUNS - 1))
+        least = min(command(target, "ingest", scratch / file)[0] for target in (*copies, store))
+        compare(f"a week of {name}", least, {"the full ingest": seconds}, 4)
 
     add_predictions(ab.Store(store), range(MODELS))
     joins = {
-        f"bare DuckDB join on {key}": min(process("-c", _DUCKDB, store, key)[0] for _ in range(2))
+        f"bare DuckDB join on {key}": min(process("-c", _DUCKDB, store, key)[0] for _ in range(RUNS))
         for key in ("country, event_id", "event_key")
     }
     for arguments in (("analyze", "fairness"), ("query", "fairness")):
-        seconds, memory = min(command(store, *arguments) for _ in range(2))
+        seconds, memory = min(command(store, *arguments) for _ in range(RUNS))
         for name, peer in joins.items():
             compare(f"{' '.join(arguments)}, 6 models", seconds, {name: peer}, 0.5)
         report("its peak memory", f"{memory:.2f} GB, limit 4", memory < 4)

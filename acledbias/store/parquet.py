@@ -56,23 +56,32 @@ def read_files(paths: list[str]) -> ArrowTable:
     return pa.concat_tables(parts)
 
 
-def without_rows(rows: ArrowTable, unwanted: pl.Series) -> ArrowTable:
+def read_without(path: str, unwanted: pl.Series) -> ArrowTable | None:
+    """The file's rows but those at the `unwanted` places, or None if there are no others."""
+    from pyarrow.parquet import ParquetFile, read_metadata
+
+    about = read_metadata(path)
+    if len(unwanted) == about.num_rows:
+        return None
+    # Text that stays in its dictionary need not be decoded and encoded again.
+    schema = about.schema.to_arrow_schema()
+    coded = [name for name in _recurring(schema) if schema.field(name).type == "string"]
+    with ParquetFile(path, metadata=about, read_dictionary=coded, pre_buffer=False) as file:
+        rows = file.read(use_threads=False)
     return rows.filter(pl.repeat(True, len(rows), eager=True).scatter(unwanted, False).to_arrow())
-
-
-def count_rows(path: str) -> int:
-    from pyarrow.parquet import read_metadata
-
-    return int(read_metadata(path).num_rows)
 
 
 def write_file(rows: ArrowTable, path: str) -> None:
     import pyarrow as pa
     from pyarrow.parquet import write_table
 
-    wide = (pa.float64().id, pa.int64().id, pa.uint64().id)
-    recurring = [field.name for field in rows.schema if field.type.id not in wide and field.name not in _DISTINCT_TEXT]
+    options = {"compression": "snappy", "write_statistics": False, "store_schema": False}
     with pa.output_stream(path, compression=None, buffer_size=_WRITE_BUFFER) as file:
-        write_table(
-            rows, file, compression="snappy", use_dictionary=recurring, write_statistics=False, store_schema=False
-        )
+        write_table(rows, file, use_dictionary=_recurring(rows.schema), **options)
+
+
+def _recurring(schema: Any) -> list[str]:
+    import pyarrow as pa
+
+    wide = (pa.float64().id, pa.int64().id, pa.uint64().id)
+    return [field.name for field in schema if field.type.id not in wide and field.name not in _DISTINCT_TEXT]

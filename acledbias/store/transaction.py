@@ -15,7 +15,7 @@ from acledbias.errors import InputError, StoreError, listing
 from acledbias.results import conform
 from acledbias.store import journal
 from acledbias.store.folder import Choice, StoreFolder, partition_folder, partition_of, scan_files
-from acledbias.store.parquet import ArrowTable, count_rows, gather_files, read_files, without_rows, write_file
+from acledbias.store.parquet import ArrowTable, gather_files, read_files, read_without, write_file
 from acledbias.store.schemas import FORMAT_VERSION, tables
 from acledbias.taxonomy import Taxonomy
 from acledbias.threads import in_parallel
@@ -133,10 +133,10 @@ class Transaction:
         ]
 
         def rewrite(path: str, rows: pl.Series, target: str) -> None:
-            if len(rows) == count_rows(path):
+            if (rest := read_without(path, rows)) is None:
                 del self.staged[target]
             else:
-                self._write(without_rows(read_files([path]), rows), target)
+                self._write(rest, target)
             self._discard(table, path)
 
         in_parallel(lambda job: rewrite(*job), jobs)
