@@ -6,14 +6,14 @@ from typing import Any
 
 import polars as pl
 
+from acledbias.store.schemas import Table
+
 ArrowTable = Any
 Partition = tuple[str, ...]
 # An export in date order has a few rows of each country in every batch, and each file has a fixed cost.
 _GATHERED_ROWS = 500_000
 # A revision rewrites the file that holds it.
 _FILE_ROWS = 100_000
-# Here, and in 64-bit numbers, values seldom recur, so a dictionary costs more to build than it saves.
-_DISTINCT_TEXT = ("event_id", "notes", "text", "content", "rationale", "original_rationale", "example_text")
 _WRITE_BUFFER = 1 << 20
 
 
@@ -56,7 +56,7 @@ def read_files(paths: list[str]) -> ArrowTable:
     return pa.concat_tables(parts)
 
 
-def read_without(path: str, unwanted: pl.Series) -> ArrowTable | None:
+def read_without(table: Table, path: str, unwanted: pl.Series) -> ArrowTable | None:
     """The file's rows but those at the `unwanted` places, or None if there are no others."""
     from pyarrow.parquet import ParquetFile, read_metadata
 
@@ -64,24 +64,16 @@ def read_without(path: str, unwanted: pl.Series) -> ArrowTable | None:
     if len(unwanted) == about.num_rows:
         return None
     # Text that stays in its dictionary need not be decoded and encoded again.
-    schema = about.schema.to_arrow_schema()
-    coded = [name for name in _recurring(schema) if schema.field(name).type == "string"]
+    coded = [name for name in table.recurring if table.schema[name] == pl.String]
     with ParquetFile(path, metadata=about, read_dictionary=coded, pre_buffer=False) as file:
         rows = file.read(use_threads=False)
     return rows.filter(pl.repeat(True, len(rows), eager=True).scatter(unwanted, False).to_arrow())
 
 
-def write_file(rows: ArrowTable, path: str) -> None:
+def write_file(table: Table, rows: ArrowTable, path: str) -> None:
     import pyarrow as pa
     from pyarrow.parquet import write_table
 
     options = {"compression": "snappy", "write_statistics": False, "store_schema": False}
     with pa.output_stream(path, compression=None, buffer_size=_WRITE_BUFFER) as file:
-        write_table(rows, file, use_dictionary=_recurring(rows.schema), **options)
-
-
-def _recurring(schema: Any) -> list[str]:
-    import pyarrow as pa
-
-    wide = (pa.float64().id, pa.int64().id, pa.uint64().id)
-    return [field.name for field in schema if field.type.id not in wide and field.name not in _DISTINCT_TEXT]
+        write_table(rows, file, use_dictionary=table.recurring, **options)

@@ -1,7 +1,7 @@
 """The tables of the store. docs/store.md says what each column means."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import polars as pl
@@ -11,6 +11,7 @@ from acledbias.results import RESULT_SCHEMA
 from acledbias.taxonomy import Taxonomy
 
 FORMAT_VERSION = 1
+_DISTINCT_TEXT = ("event_id", "notes", "text", "content", "rationale", "original_rationale", "example_text")
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,12 @@ class Table:
     feeds_results: bool = True
     guessed_without: tuple[str, str] | None = None
     """A column that is only a guess where a second is null. A guess is no reason to replace a row."""
+
+    @cached_property
+    def recurring(self) -> list[str]:
+        """The columns of its files whose values recur. For the others, a dictionary costs more than it saves."""
+        others, wide = (*self.partition_by, *_DISTINCT_TEXT), (pl.Float64, pl.Int64, pl.UInt64)
+        return [name for name, dtype in self.schema.items() if name not in others and dtype not in wide]
 
 
 def _text(names: str) -> dict[str, Any]:

@@ -24,7 +24,7 @@ from acledbias.threads import in_parallel
 _FILE_BYTES = 4_000_000
 _MOST_SMALL_FILES = 24
 # A flush mostly waits, and the file system serves many with one write to its own journal.
-_FLUSHES_AT_ONCE = 16
+_FLUSHES_AT_ONCE = 4
 # Their rows can depend on other models or countries than the one that they name.
 _SPANNING_ANALYSES = (
     "comparison",
@@ -133,7 +133,7 @@ class Transaction:
         ]
 
         def rewrite(path: str, rows: pl.Series, target: str) -> None:
-            if (rest := read_without(path, rows)) is None:
+            if (rest := read_without(self.tables[table], path, rows)) is None:
                 del self.staged[target]
             else:
                 self._write(rest, target)
@@ -196,8 +196,9 @@ class Transaction:
         self.staged, self.dropped = {}, {}
 
     def _write(self, rows: ArrowTable, path: str) -> None:
-        write_file(rows, path)
-        self.staged[path].rows = len(rows)
+        file = self.staged[path]
+        file.rows = len(rows)
+        write_file(self.tables[file.table], rows, path)
         self._flushes[path] = self._flusher.submit(journal.sync, path)
 
     def _discard(self, table: str, path: str) -> None:
