@@ -5,13 +5,14 @@ import re
 import tomllib
 import unicodedata
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 from acledbias.errors import InputError
 
 
+@lru_cache(4096)
 def spelling(text: str) -> str:
     """The form in which names are compared: no letter case, punctuation or spacing.
 

@@ -1,4 +1,4 @@
-"""Three million synthetic events in 200 countries. Every figure is a whole process, and the best of three where it is close."""
+"""Three million synthetic events in 200 countries. Every figure is a whole process, the best of three runs."""
 
 import os
 import shutil

@@ -115,6 +115,10 @@ class Analysis:
     """The keys whose rows it needs together. A large input may come in parts by the others."""
     parts: tuple["Analysis", ...] = ()
     """The same work in pieces that each need less, for a store to run in its place."""
+    brief: "Analysis | None" = None
+    """The cheap part that a verdict needs, if that is not the whole."""
+    details: "Analysis | None" = None
+    """The rest."""
     pools_models: bool = False
     adds_pooled_model: bool = False
     correction: str = "holm"

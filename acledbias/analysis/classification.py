@@ -17,8 +17,8 @@ INVALID = "invalid"
 _NO_LABELS = "no event has a gold label"
 
 
-@analysis("gold", "predicted", counted=True)
-def classification(data: Data) -> Iterator[pl.DataFrame]:
+@analysis("gold", "predicted", name="classification", counted=True)
+def _whole(data: Data) -> Iterator[pl.DataFrame]:
     """Accuracy, precision, recall, F1 and the confusion matrix. An invalid answer is wrong.
 
     Needs `gold` and `predicted`.
@@ -131,7 +131,4 @@ def _widened(scores: Floats, bounds: Bounds, drawn: Floats) -> Bounds:
     return np.minimum(drawn[0], _mean(scores) - below), np.maximum(drawn[1], _mean(scores) + above)
 
 
-overall = replace(classification, compute=_overall)
-"""The part of `classification` that a verdict needs."""
-by_label = replace(classification, compute=_by_label)
-"""The rest of it."""
+classification = replace(_whole, brief=replace(_whole, compute=_overall), details=replace(_whole, compute=_by_label))

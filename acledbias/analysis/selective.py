@@ -29,8 +29,8 @@ class Threshold:
     reason: str | None = None
 
 
-@analysis("gold", "predicted", "confidence", uses=(*FORECAST_COLUMNS, "inclusion_probability", GROUP))
-def selective(data: Data) -> Iterator[pl.DataFrame]:
+@analysis("gold", "predicted", "confidence", uses=(*FORECAST_COLUMNS, "inclusion_probability", GROUP), name="selective")
+def _whole(data: Data) -> Iterator[pl.DataFrame]:
     """Coverage against accuracy, and the threshold that meets `target_accuracy` on new events.
 
     Needs `gold`, `predicted` and `confidence`. `inclusion_probability` weights a stratified sample.
@@ -60,10 +60,13 @@ def _upper_bound(share: Floats, size: Floats) -> Floats:
     return np.nan_to_num(bound, nan=1.0)
 
 
+def _is_harm(data: Data) -> pl.Expr:
+    return pl.col("gold").eq_missing(pl.lit(data.settings.taxonomy.harm, data.rows.schema["gold"]))
+
+
 def choose_thresholds(data: Data, rows: pl.DataFrame) -> list[Threshold]:
     """One for each unit, from `weighted` rows."""
-    is_harm = pl.col("gold").eq_missing(pl.lit(data.settings.taxonomy.harm, rows.schema["gold"]))
-    columns = rows.select("confidence", "weight", pl.col("predicted").ne_missing(pl.col("gold")), is_harm)
+    columns = rows.select("confidence", "weight", pl.col("predicted").ne_missing(pl.col("gold")), _is_harm(data))
     arrays = [column.to_numpy() for column in columns]
     return [_learn_then_test(data.settings, *(array[unit][::-1] for array in arrays)) for unit in data.slices(rows)]
 
@@ -130,22 +133,27 @@ def _decisions(data: Data, rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
         reason=pl.Series([threshold.reason for threshold in chosen], dtype=pl.String),
     )
 
-    def share(metric: str, among: Any, hit: Any, **columns: Any) -> pl.DataFrame:
-        own, weights = unit[among], weight[among]
-        *sums, n = (
-            np.bincount(own, values, units.height) for values in (weights * hit[among], weights, weights**2, None)
-        )
+    gold, accepted, right = pl.col("gold"), pl.col("accepted"), pl.col("right")
+    kinds = (
+        rows.lazy()
+        .with_columns(accepted=rows["confidence"].to_numpy() >= levels[unit])
+        .group_by("unit", GROUP, "accepted", "weight", right=gold.eq_missing(pl.col("predicted")), harm=_is_harm(data))
+        .len("n")
+        .sort(pl.all())  # Counts, added up in one order, give the same bits with any number of threads.
+        .with_columns(weight=pl.col("weight") * pl.col("n"), squares=pl.col("weight") ** 2 * pl.col("n"))
+        .collect()
+    )
+
+    def share(metric: str, among: pl.Expr, hit: pl.Expr, **columns: Any) -> pl.DataFrame:
+        own = kinds.filter(among).select("unit", pl.col("weight").mul(hit).alias("hits"), "weight", "squares", "n")
+        *sums, n = (np.bincount(own["unit"].to_numpy(), values.to_numpy(), units.height) for values in own.drop("unit"))
         return _share(units, metric, *sums, n=n, **columns)
 
-    def where(condition: pl.Series) -> Any:
-        return condition.fill_null(False).to_numpy()
-
-    accepted, right = rows["confidence"].to_numpy() >= levels[unit], where(rows["gold"] == rows["predicted"])
     yield share("accepted_accuracy", accepted, right, reason="nothing is accepted")
-    yield share("missed_harm", where(rows["gold"].is_in([settings.taxonomy.harm])), accepted & ~right)
-    yield share("review_share", slice(None), ~accepted)
-    for group in rows[GROUP].unique().drop_nulls().sort():
-        yield share("review_share", where(rows[GROUP] == group), ~accepted, versus=group).filter(pl.col("n") > 0)
+    yield share("missed_harm", pl.col("harm"), accepted & ~right)
+    yield share("review_share", pl.lit(True), ~accepted)
+    for group in kinds[GROUP].unique().drop_nulls().sort():
+        yield share("review_share", pl.col(GROUP) == group, ~accepted, versus=group).filter(pl.col("n") > 0)
 
 
 def _curves(data: Data, rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
@@ -189,9 +197,8 @@ def _curves(data: Data, rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
     yield both.filter(pl.col("n") > 0).sort("curve", maintain_order=True)
 
 
-thresholds = replace(
-    selective, compute=lambda data: _decisions(data, weighted(data)), uses=("inclusion_probability", GROUP)
+selective = replace(
+    _whole,
+    brief=replace(_whole, compute=lambda data: _decisions(data, weighted(data)), uses=("inclusion_probability", GROUP)),
+    details=replace(_whole, compute=lambda data: _curves(data, weighted(data))),
 )
-"""The half of `selective` that a verdict needs."""
-curves = replace(selective, compute=lambda data: _curves(data, weighted(data)))
-"""Its other half."""

@@ -1,6 +1,6 @@
 """A user's own Python function as a model."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import count
 from typing import Any
 from uuid import uuid4
@@ -28,10 +28,10 @@ class FunctionBackend(Backend):
     def fingerprint(self) -> str:
         return self._fingerprint
 
-    def answer(self, prompt: Prompt, windows: Sequence[Sequence[str]]) -> Iterator[pl.DataFrame]:
+    def answer(self, prompt: Prompt, windows: Iterable[list[str]]) -> Iterator[pl.DataFrame]:
         index = count()
         for texts in windows:
-            replies = list(self._function(list(texts)))
+            replies = list(self._function(texts.copy()))
             if len(replies) != len(texts):
                 raise InputError(f"The function must give one answer a note, but gave {len(replies)} for {len(texts)}.")
             rows = [_read(prompt.taxonomy, reply) | {"index": next(index)} for reply in replies]

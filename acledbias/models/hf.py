@@ -1,6 +1,6 @@
 """Models that run in this process, through transformers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -51,7 +51,7 @@ class HuggingFaceBackend(Backend):
             self._answerers = {prompt: answerer}
         return self._answerers[prompt]
 
-    def answer(self, prompt: Prompt, windows: Sequence[Sequence[str]]) -> Iterator[pl.DataFrame]:
+    def answer(self, prompt: Prompt, windows: Iterable[list[str]]) -> Iterator[pl.DataFrame]:
         answerer, start = self.answerer(prompt), 0
         for texts in windows:
             for rows in answerer.answer(texts):

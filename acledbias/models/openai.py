@@ -1,7 +1,7 @@
 """Models behind the OpenAI chat protocol: vLLM, llama.cpp, Ollama's /v1 and hosted services."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -53,7 +53,7 @@ class OpenAIBackend(ServerBackend):
             http_client=transport,
         )
 
-    def answer(self, prompt: Prompt, windows: Sequence[Sequence[str]]) -> Iterator[pl.DataFrame]:
+    def answer(self, prompt: Prompt, windows: Iterable[list[str]]) -> Iterator[pl.DataFrame]:
         _ = self._client  # Made once, before the threads start.
         return super().answer(prompt, windows)
 

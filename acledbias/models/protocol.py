@@ -3,7 +3,7 @@
 import hashlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypedDict
 
 import numpy as np
@@ -47,7 +47,7 @@ class Backend(ABC):
         """Changes whenever the model's answers could."""
 
     @abstractmethod
-    def answer(self, prompt: Prompt, windows: Sequence[Sequence[str]]) -> Iterator[pl.DataFrame]:
+    def answer(self, prompt: Prompt, windows: Iterable[list[str]]) -> Iterator[pl.DataFrame]:
         """One row for each text, in batches of `answer_schema`. `index` counts through all the windows."""
 
     def trained_on(self) -> pl.DataFrame:

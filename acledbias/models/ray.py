@@ -3,7 +3,7 @@
 import logging
 import os
 import site
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import accumulate
 from pathlib import Path
@@ -37,9 +37,10 @@ class RayBackend(HuggingFaceBackend):
         super().__init__(name, options)
         self._name = self.checkpoint.portable_name(name)
 
-    def answer(self, prompt: Prompt, windows: Sequence[Sequence[str]]) -> Iterator[pl.DataFrame]:
+    def answer(self, prompt: Prompt, windows: Iterable[list[str]]) -> Iterator[pl.DataFrame]:
+        windows = list(windows)
         starts = accumulate(map(len, windows), initial=0)
-        items = [{"start": start, "texts": list(texts)} for start, texts in zip(starts, windows, strict=False)]
+        items = [{"start": start, "texts": texts} for start, texts in zip(starts, windows, strict=False)]
         with _cluster() as ray:
             cpus, gpus = (int(ray.cluster_resources().get(kind, 0)) for kind in ("CPU", "GPU"))
             workers = min(self.options.get("workers") or gpus or len(ray.nodes()), len(items), gpus or cpus)

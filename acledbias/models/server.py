@@ -3,7 +3,7 @@
 import random
 import time
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from itertools import chain, islice
 from threading import Event
@@ -61,7 +61,7 @@ class ServerBackend(Backend):
     def request(self, prompt: Prompt, text: str, schema: dict[str, Any] | None) -> Reply:
         """Ask once: for JSON of a schema, or with none for one token. Raises RequestError."""
 
-    def answer(self, prompt: Prompt, windows: Sequence[Sequence[str]]) -> Iterator[pl.DataFrame]:
+    def answer(self, prompt: Prompt, windows: Iterable[list[str]]) -> Iterator[pl.DataFrame]:
         waiting, stop = enumerate(chain.from_iterable(windows)), Event()
         running: dict[Future[dict[str, Any]], int] = {}
         rows: list[dict[str, Any]] = []

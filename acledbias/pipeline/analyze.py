@@ -1,7 +1,7 @@
 """Running analyses over the store, and keeping their results."""
 
-from collections.abc import Sequence
-from typing import Unpack
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack, cast
 
 import polars as pl
 
@@ -18,9 +18,9 @@ from acledbias.store import StoreFolder, writing
 _STORED_BY = (*KEYS, "analysis", "by")
 
 
-def settings_for(store: StoreFolder, options: Options) -> Settings:
+def settings_for(store: StoreFolder, options: Mapping[str, Any]) -> Settings:
     grouping = read_grouping(options.get("grouping", "actor1"))
-    return Settings.of({**options, "taxonomy": store.taxonomy, "grouping": grouping})
+    return Settings.of(cast("Options", {**options, "taxonomy": store.taxonomy, "grouping": grouping}))
 
 
 def analyses_named(names: Names, settings: Settings) -> list[Analysis]:

@@ -81,9 +81,7 @@ def audit(
     names = [asking.get("name") or model_name(model) for model in models]
     if len(set(names)) < len(names):
         raise InputError(f"Each model needs a name of its own, but they are: {listing(names)}.")
-    groups = settings_for(
-        store, {"grouping": samples.read_grouping(grouping), "target_accuracy": target_accuracy}
-    ).grouping
+    groups = settings_for(store, {"grouping": grouping, "target_accuracy": target_accuracy}).grouping
     loaded = ingest(store, exports, country=country if isinstance(country, str) else None, **reading or {})
     if not loaded.countries:
         raise InputError("The export has no events to audit.")

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Unpack
 
 import polars as pl
@@ -195,13 +196,9 @@ class Asker:
     def _cached(self, waiting: pl.DataFrame) -> pl.DataFrame:
         """This model's answers to the same texts, under any event, name or strategy, or retired."""
         stored = pl.concat([self.store.scan("predictions"), self.store.scan("retired", fingerprint=self.fingerprint)])
-        known = self._answers(stored).filter(_SETTLED, pl.col("input_hash").is_in(waiting["input_hash"].implode()))
-        return (
-            (known if waiting.height else known.clear())
-            .select("input_hash", *self._columns)
-            .unique("input_hash")
-            .collect()
-        )
+        known = self._answers(stored if waiting.height else stored.clear()).filter(_SETTLED)
+        wanted = known.join(waiting.lazy().select("input_hash"), on="input_hash", how="semi")
+        return wanted.select("input_hash", *self._columns).unique("input_hash").collect()
 
     def ask_texts(self, texts: pl.Series, command: str) -> pl.DataFrame:
         """Answers to texts that belong to no stored event, in their order."""
@@ -221,7 +218,8 @@ class Asker:
         texts = requests.select("input_hash", "_shown").unique("input_hash").sort("input_hash")
         texts = texts.with_columns(window=pl.int_range(pl.len()) // self.backend.window)
         texts = texts.join(waiting, on="input_hash", how="semi", maintain_order="left")
-        windows = texts.group_by("window", maintain_order=True).agg("_shown")["_shown"].to_list()
+        edges = pairwise([0, *texts["window"].unique_counts().cum_sum()])
+        windows = (texts["_shown"][start:end].to_list() for start, end in edges)
         sizes = texts["_shown"].str.len_chars() + _PROMPT_CHARACTERS
         work = float(sizes.sum())
         estimate = Estimate(f"{title} {self.model}", work, work / texts.height * self.texts_ahead)

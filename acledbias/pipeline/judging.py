@@ -7,8 +7,6 @@ import polars as pl
 from acledbias.actors import NON_STATE, STATE
 from acledbias.analysis import ANALYSES
 from acledbias.analysis.base import Options
-from acledbias.analysis.classification import overall
-from acledbias.analysis.selective import thresholds
 from acledbias.data.files import PathLike
 from acledbias.errors import InputError, check_choice
 from acledbias.pipeline.analyze import analyses_named, compute, settings_for
@@ -19,8 +17,7 @@ from acledbias.report.gate import GateResult, judge
 from acledbias.report.policy import Policy
 from acledbias.store import StoreFolder
 
-_BRIEFER = {analysis.name: analysis for analysis in (overall, thresholds)}
-FOR_VERDICTS = [_BRIEFER.get(name, ANALYSES[name]) for name in verdict.ANALYSES]
+_FOR_VERDICTS = [ANALYSES[name].brief or ANALYSES[name] for name in verdict.ANALYSES]
 
 
 def verdicts(
@@ -33,7 +30,7 @@ def verdicts(
     **options: Unpack[Options],
 ) -> list[verdict.Verdict]:
     """Five plain answers for each model, strategy, sample and country."""
-    results = compute(store, FOR_VERDICTS, Scope(sample, model, strategy, country), settings_for(store, options))
+    results = compute(store, _FOR_VERDICTS, Scope(sample, model, strategy, country), settings_for(store, options))
     return verdict.verdicts(results, store.taxonomy)
 
 

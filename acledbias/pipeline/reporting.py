@@ -7,15 +7,11 @@ from pathlib import Path
 import polars as pl
 
 from acledbias.actors import Grouping, GroupingLike
-from acledbias.analysis.classification import by_label
-from acledbias.analysis.selective import curves
 from acledbias.data.files import PathLike
 from acledbias.errors import InputError, first_line
 from acledbias.pipeline.analyze import analyses_named, compute, settings_for
 from acledbias.pipeline.inputs import Names, Scope
-from acledbias.pipeline.judging import FOR_VERDICTS
 from acledbias.pipeline.runs import versions
-from acledbias.pipeline.samples import read_grouping
 from acledbias.report import verdict
 from acledbias.results import KEYS
 from acledbias.store import StoreFolder, connect, fetch
@@ -23,6 +19,7 @@ from acledbias.taxonomy import ACLED
 
 _MOST_DETAILED = 36
 """Models and strategies, over all samples and countries, that a report draws figures for."""
+_OF_EVERY_PLACE = (*verdict.ANALYSES, "counts", "rationales")
 _IN_PLACE = (
     "country = $country AND ($sample = 'all' OR event_key IN (SELECT event_key FROM samples WHERE sample = $sample))"
 )
@@ -63,10 +60,12 @@ def report(
     `export` is a folder for the tables (CSV, LaTeX) and figures (SVG, PNG). `accessed` is the day
     of the download, for ACLED's attribution; by default, that of the last ingest.
     """
-    settings = settings_for(store, {"target_accuracy": target_accuracy, "grouping": read_grouping(grouping)})
+    settings = settings_for(store, {"target_accuracy": target_accuracy, "grouping": grouping})
     suited = analyses_named(None, settings)
-    brief = [*FOR_VERDICTS, *(analysis for analysis in suited if analysis.name in ("counts", "rationales"))]
-    rest = [by_label, curves, *(analysis for analysis in suited if all(analysis.name != one.name for one in brief))]
+    brief = [analysis.brief or analysis for analysis in suited if analysis.name in _OF_EVERY_PLACE]
+    rest = [
+        analysis.details or analysis for analysis in suited if analysis.details or analysis.name not in _OF_EVERY_PLACE
+    ]
     with store.reading():
         results = compute(store, brief, Scope(sample, model, strategy, country), settings)
         if results.is_empty():

@@ -6,13 +6,14 @@ own pools are unsafe after a fork or when called from two threads.
 """
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import numba
 import numpy as np
 from numpy import uint64
 
 from acledbias.resample.arrays import Floats, Ints
+from acledbias.threads import in_parallel
 
 _BLOCK = 4096  # 32 kB of values stay in the first-level cache, and one random word gives five indices.
 _STEP = uint64(0x9E3779B97F4A7C15)
@@ -117,8 +118,7 @@ def _in_threads(kernel: Callable[[int, int, Floats], None], resamples: int, rows
         kernel(0, resamples, sums)
         return sums
     edges = [resamples * thread // threads for thread in range(threads + 1)]
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(lambda first, last: kernel(first, last, sums), edges[:-1], edges[1:]))
+    in_parallel(lambda span: kernel(*span, sums), pairwise(edges), threads)
     return sums
 
 

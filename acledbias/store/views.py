@@ -24,7 +24,7 @@ def quoted(name: str) -> str:
 def fetch(connection: "DuckDBPyConnection", sql: Any, params: Mapping[str, object] | None = None) -> pl.DataFrame:
     """The statement's rows, or an empty frame if it gives none."""
     rows = connection.sql(sql, params=params)
-    return pl.DataFrame() if rows is None else pl.DataFrame(rows.to_arrow_table())
+    return pl.DataFrame() if rows is None else pl.DataFrame(pl.from_arrow(rows.to_arrow_table(), rechunk=False))
 
 
 @contextmanager

@@ -47,8 +47,9 @@ def examples_of(learner: Learner, events: pl.DataFrame, taxonomy: Taxonomy, *, f
 def _edits_of(notes: pl.Series) -> dict[str, list[list[Span]]]:
     """Each note's lists to draw from: its actor swaps, if it has any, and its changes of wording."""
     found: dict[str, list[list[Span]]] = {note: [] for note in notes}
+    lexicon = training_lexicon()
     for (some,) in map(pl.DataFrame.get_columns, notes.to_frame().iter_slices(_NOTES_AT_A_TIME)):
-        edits = make_edits(some, training_lexicon(), budget=_EDITS_A_NOTE)
+        edits = make_edits(some, lexicon, budget=_EDITS_A_NOTE)
         kinds = edits.group_by("note", swap=pl.col("family") == ACTOR_SWAP, maintain_order=True)
         for note, _, *spans in kinds.agg("span_start", "span_end", "replacement").iter_rows():
             found[some[note]].append(list(zip(*spans, strict=True)))
