@@ -8,18 +8,19 @@ so that the store's cost shows.
 import time
 from functools import partial
 
+import numpy as np
 import polars as pl
 
 import acledbias as ab
 from acledbias.analysis import ANALYSES
 from acledbias.text import stable_hash
-from benchmarks.common import apart, command, duration, peak_memory, report
+from benchmarks.common import SMOL, apart, command, duration, peak_memory, report
 from benchmarks.storage import add_predictions, guesses
 from benchmarks.training import SMALL_ENCODER
 
 _FILLER = " Residents said that the road stayed closed for the rest of the day, and that nobody had come to ask."
 _OF_PREDICTIONS = [name for name, analysis in ANALYSES.items() if analysis.source == "scored"]
-_OF_TRIALS = ["sensitivity", "phrases", "clusters"]
+_OF_TRIALS = ["sensitivity", "phrases", "clusters", "rationales", "attributions"]
 _MODELS, _FEW = 20, 100
 
 
@@ -35,8 +36,35 @@ def _function(notes):
 
 
 def _on_a_frame(store):
-    rows = store.query("FROM scored WHERE model = 'model-0'")
+    rows = store.query(
+        "SELECT country, event_id, gold, predicted, confidence, actor1, actor_group, sub_event_type, notes "
+        "FROM scored WHERE model = 'model-0'"
+    )
     return [ANALYSES[name](rows) for name in _OF_PREDICTIONS]
+
+
+def _resampled(_, rows):
+    a, b = np.random.default_rng(0).random((2, rows))
+    return ab.resample.bootstrap(a, b), ab.resample.permutation_test(a, b)
+
+
+def _made_elsewhere(store, count):
+    """Edits of `count` events, a tenth of which flip, with the labels and rationales before and after."""
+    events = store.query(f"SELECT country, event_id, notes, gold FROM events ORDER BY event_key LIMIT {count}")
+    edits = pl.DataFrame({"family": ["control", "provenance"], "phrase": ["Also, ", "Police said: "]})
+    flips = stable_hash(pl.col("event_id") + pl.col("family")) % 10 == 0
+    return events.join(edits, how="cross").select(
+        "country",
+        "event_id",
+        "family",
+        "phrase",
+        original_text="notes",
+        text=pl.col("phrase") + pl.col("notes"),
+        original_label="gold",
+        label=pl.when(flips).then(pl.lit("S")).otherwise("gold"),
+        original_rationale=pl.lit('["gunmen", "an attack", "unknown"]'),
+        rationale=pl.lit('["gunmen", "an attack that police reported", "unknown"]'),
+    )
 
 
 def _called(path, method, arguments, options):
@@ -68,6 +96,16 @@ def _jobs(scratch, store, rows):
         ["train", "encoder", "--base", SMALL_ENCODER, "-o", scratch / "a", "--per-class", 8, "--epochs", 1],
         _call("train", "encoder", SMALL_ENCODER, scratch / "b", per_class=8, epochs=1, seed=1),
     )
+    yield (
+        "train lora",
+        ["train", "lora", "--base", SMOL, "-o", scratch / "lora-a", "--per-class", 2, "--epochs", 1],
+        _call("train", "lora", SMOL, scratch / "lora-b", per_class=2, epochs=1),
+    )
+    yield (
+        "train export",
+        ["train", "export", scratch / "lora-a", "-o", scratch / "merged-a"],
+        _call("export_adapter", scratch / "lora-b", scratch / "merged-b"),
+    )
     guesses(events, 0).write_csv(answers)
     guesses(events, 1).write_csv(scratch / "second.csv")
     yield (
@@ -83,6 +121,9 @@ def _jobs(scratch, store, rows):
     for name in _OF_PREDICTIONS:
         yield f"analyze {name}", ["analyze", name], _call("analyze", name)
     yield "those ten as functions, on a frame of one model's rows", None, _call(_on_a_frame)
+    yield "bootstrap and permutation_test, on two sides of that size", None, _call(_resampled, rows)
+    whole = "FROM scored WHERE model = 'model-0'"
+    yield "query of one model's rows, whole", ["query", "-c", whole, "-o", scratch / "q.parquet"], _call("query", whole)
     yield "query fairness", ["query", "fairness"], _call("query", "fairness")
     yield "verdict", ["verdict"], _call("verdicts")
     yield "gate", ["gate"], _call("gate")
@@ -101,6 +142,13 @@ def _jobs(scratch, store, rows):
         ["trace", "--model", first, "--sample", "s", "--limit", 1],
         _call("trace", second, sample="s", limit=1),
     )
+    for kind, share in (("trials", 20), ("rationales", 200)):
+        _made_elsewhere(store, rows // share).write_csv(file := scratch / f"{kind}.csv")
+        yield (
+            f"import {kind}, one for every {share // 2} events",
+            ["import", kind, file, "--model", "model-2"],
+            _call(f"import_{kind}", file, model="model-3"),
+        )
     yield f"analyze {' '.join(_OF_TRIALS)}", ["analyze", *_OF_TRIALS], _call("analyze", _OF_TRIALS)
     yield (
         "audit",
@@ -119,6 +167,7 @@ def _jobs(scratch, store, rows):
         ["review", "import", scratch / "done-a.xlsx"],
         _call("review_import", scratch / "done-b.xlsx"),
     )
+    yield "analyze counts", ["analyze", "counts"], _call("analyze", "counts")
     yield "predict every event with a function", None, _call("predict", _function, version="1")
     yield "remove", ["remove", "--model", "model-0"], _call("remove", "model-1")
     yield "compact", ["compact"], _call("compact")

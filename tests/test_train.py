@@ -40,6 +40,11 @@ def test_splits_share_no_id_or_text_and_are_balanced(store, export):
     assert set(splits.train["gold"].value_counts()["count"]) == {60}
 
 
+def test_a_small_run_has_a_small_dev_set(filled):
+    splits = split_events(filled.read("events").lazy(), pl.lit(False), ab.ACLED, per_class=2, seed=0)
+    assert splits.dev.height == splits.train.height == 12
+
+
 def test_balancing_under_the_cap_drops_no_row(store, export):
     store.ingest(export)
     balanced, whole = (

@@ -40,7 +40,8 @@ def split_events(
     rows = rows.filter(usable, pl.col("gold").is_not_null()).sort(seeded_rank(seed, "split", "text_hash"), "event_key")
     rows = rows.unique("text_hash", keep="first", maintain_order=True).drop("reserved")
     turn, size = pl.int_range(pl.len()).over("gold"), pl.len().over("gold")
-    in_dev = (turn < (size * _DEV_SHARE).ceil().clip(upper_bound=_LARGEST_DEV // len(taxonomy.codes))) & (size > 1)
+    most_for_dev = min(_LARGEST_DEV // len(taxonomy.codes), per_class or _LARGEST_DEV)
+    in_dev = (turn < (size * _DEV_SHARE).ceil().clip(upper_bound=most_for_dev)) & (size > 1)
     dev, train = rows.filter(in_dev), rows.filter(~in_dev)
     if train["gold"].n_unique() < 2 or dev.is_empty():
         raise InputError(
