@@ -22,6 +22,7 @@ PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
     ["tests.test_durability", "acledbias.pipeline.api", "polars_hash", "charset_normalizer"]
 )
+OPTIONS = {"import_predictions": {"replace": True}}
 
 
 def contents(store):
@@ -43,7 +44,7 @@ def work(path, job, files, started, die_at=None):
 
         Path.replace, Path.unlink = dying(Path.replace), dying(Path.unlink)
     started.set()
-    getattr(ab.Store(path), job)(*files)
+    getattr(ab.Store(path), job)(*files, **OPTIONS.get(job, {}))
 
 
 @pytest.mark.parametrize("job", ["ingest", "import_predictions", "compact"])
@@ -78,7 +79,7 @@ def test_kill_9_leaves_the_old_store_or_the_new_and_a_rerun_completes_it(job, tm
         killed += child.exitcode == -signal.SIGKILL
         mid_commit += journal.is_pending(store.path)
         assert same(contents(store), before) or same(contents(store), after)
-        getattr(store, job)(*files)
+        getattr(store, job)(*files, **OPTIONS.get(job, {}))
         assert same(contents(store), after)
         assert not list(store.path.rglob(".staging/*"))
     assert killed >= 25

@@ -245,3 +245,50 @@ def test_a_change_to_any_one_column_is_seen_among_unchanged_rows(store, export):
     summary = store.ingest(changed.drop("index"))
     assert (summary.updated, summary.unchanged) == (len(names), rows.height - len(names))
     assert store.read("events").height == export.height
+
+
+def test_an_import_does_not_bring_a_deleted_event_back(filled, export, caplog):
+    assert filled.ingest(deleted=export[:3].select(ID)).set_aside == 0
+    assert "set aside" not in caplog.text
+    summary = filled.import_predictions(export.with_columns(predicted="event_type"), model="m")
+    assert (summary.added, summary.set_aside, summary.events_added) == (597, 3, 0)
+    assert filled.remove(deletions=True) == 3
+    assert filled.ingest(export).added == 3
+
+
+def test_an_export_without_its_notes_is_no_list_of_deleted_ids(filled, export):
+    with pytest.raises(ab.InputError, match="no list of deleted ids"):
+        filled.ingest(deleted=export.select(ID, "event_date", "fatalities"))
+
+
+def test_a_timestamp_that_a_spreadsheet_rounded_outranks_nothing(store, export):
+    first = export[:1].with_columns(timestamp=1759790065)
+    store.ingest(first)
+    assert store.ingest(first.with_columns(timestamp=pl.lit("1.76E+09"))).unchanged == 1
+    assert store.ingest(first.with_columns(timestamp=1759900000, fatalities=77)).updated == 1
+
+
+def test_another_runs_answers_replace_stored_ones_only_when_asked(filled, export):
+    right, wrong = (export.select(ID, predicted=label) for label in ("event_type", pl.lit("R")))
+    filled.import_predictions(right, model="m")
+    before = snapshot(filled)
+    with pytest.raises(ab.InputError, match="--strategy"):
+        filled.import_predictions(wrong, model="m")
+    assert snapshot(filled) == before
+    assert filled.import_predictions(right.with_columns(confidence=0.9), model="m").updated == 600
+    filled.import_predictions(wrong, model="m", replace=True)
+    assert set(filled.read("predictions")["predicted"]) == {"R"}
+
+
+def test_a_redrawn_sample_is_not_judged_on_leftover_answers(filled, caplog):
+    filled.sample("s", size=300)
+    filled.predict(keywords, sample="s", version="1")
+    filled.sample("s", size=300, seed=1, replace=True)
+    assert "python:keywords on it again" in caplog.text
+    assert (filled.verdicts(), filled.gate().passed) == ([], False)
+    filled.sample("t", size=300, seed=2)
+    filled.predict(keywords, sample="s", version="1")
+    assert one(filled.analyze("classification"), "accuracy")["n"] == 300
+    assert "scored on only" not in caplog.text
+    partial = one(filled.analyze("classification", sample="t"), "accuracy")["n"]
+    assert f"scored on only {partial} of the 300" in caplog.text

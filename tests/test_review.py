@@ -1,3 +1,4 @@
+from datetime import date
 from pathlib import Path
 
 import openpyxl
@@ -101,16 +102,55 @@ def test_a_limit_gives_the_other_doubtful_rows_a_random_slice(audited):
     assert one(audited.analyze("counts"), "count", term="V")["n"] == 55
 
 
-def test_spot_checks_raise_an_alarm_when_the_audit_no_longer_holds(cli, audited):
+@pytest.fixture
+def alarmed(cli, audited):
     audited.classify(WEEK.select("notes"), country=COUNTRY, **MODEL)
+    Path("policy.toml").write_text('[[check]]\nanalysis = "classification"\nmetric = "accuracy"\nmin = 0.5\n')
+    assert audited.gate("policy.toml").passed
+    audited.analyze("selective")
     cli("review", "export")
     answer("review.xlsx", lambda note: keyword_label(note).replace("V", "S"))
     assert "ALARM" in cli("review", "import", "review.xlsx", status=1).out
-    for _ in range(2):
-        assert set(audited.classify(WEEK.select("notes"), country=COUNTRY, **MODEL)["decision"]) == {"review"}
-    audited.sample("recent", seed=1)
-    audited.predict(sample="recent", strip_tags=True, **MODEL)
-    assert "accept" in audited.classify(WEEK.select("notes"), country=COUNTRY, **MODEL)["decision"]
+    return audited
+
+
+def accepts(store):
+    return "accept" in store.classify(WEEK[:50].select("notes"), country=COUNTRY, **MODEL)["decision"]
+
+
+def test_an_alarm_shows_in_the_verdict_the_gate_and_the_final_labels(alarmed):
+    assert alarmed.read("results").is_empty()
+    review = alarmed.verdicts()[0].findings[-1]
+    assert (review.answer, "Spot checks have shown" in review.evidence) == ("Every event", True)
+    assert [check.check for check in alarmed.gate("policy.toml").checks if check.status == "fail"] == ["spot checks"]
+    final = alarmed.query("labelled")
+    assert final["label"].equals(final["reviewed"])
+    assert not accepts(alarmed)
+
+
+def test_only_an_audit_on_new_events_of_that_country_lifts_an_alarm(alarmed):
+    def audit(name, **design):
+        alarmed.sample(name, **design)
+        alarmed.predict(sample=name, strip_tags=True, **MODEL)
+
+    alarmed.remove(sample="notes")
+    alarmed.ingest(ab.synthetic_events(100, seed=3).with_columns(country=pl.lit("Elsewhere")))
+    audit("abroad", country="Elsewhere")
+    audit("one more", country=COUNTRY, size=1001)
+    assert not accepts(alarmed)
+    recent = ab.synthetic_events(900, seed=9, first_id=5000).with_columns(event_date=date(2030, 1, 1), year=2030)
+    alarmed.ingest(recent)
+    audit("recent", country=COUNTRY, start="2030-01-01")
+    assert accepts(alarmed)
+    assert alarmed.gate("policy.toml", country=COUNTRY).passed
+    assert not alarmed.gate("policy.toml", sample="audit").passed
+
+
+def test_correcting_the_workbook_withdraws_its_alarm(cli, alarmed):
+    answer("review.xlsx")
+    assert "in line with" in cli("review", "import", "review.xlsx").out
+    assert alarmed.query("labelled")["label"].count() == WEEK.height
+    assert accepts(alarmed)
 
 
 def test_forgetting_the_version_leaves_the_audit_alone(audited):

@@ -95,9 +95,10 @@ def _learn_then_test(settings: Settings, confidence: Floats, weight: Floats, wro
     if holds[0]:
         return Threshold(float(levels[np.cumprod(holds).sum() - 1]))
     if error_bound[0] > 1 - settings.target_accuracy:
+        how = " when weighted to the country's mix of events" * bool((weight != weight[0]).any())
         return Threshold(
             None,
-            f"the accuracy bound fails: the {last[0] + 1:,} most confident answers are {1 - error[0]:.1%} right, "
+            f"the accuracy bound fails: the {last[0] + 1:,} most confident answers are {1 - error[0]:.1%} right{how}, "
             f"and could be as low as {1 - error_bound[0]:.1%}, under the target of {settings.target_accuracy:.1%}",
         )
     return Threshold(

@@ -42,6 +42,7 @@ _imported = options.together(
     option("--strategy", metavar="NAME", help="Default: the file's column, else zero-shot."),
     _country,
     option("--sample", metavar="NAME", help="The sample that its events join. Default: imported."),
+    option("--replace", is_flag=True, help="Replace other answers that are stored under the same names."),
 )
 
 
@@ -116,8 +117,9 @@ def status(format: str, output: str | None) -> None:
 @option("--strategy", metavar="NAME", help="Only this strategy of the model.")
 @option("--sample", metavar="NAME", help="A sample or a classified batch. Its events stay.")
 @option("--country", metavar="NAME", help="Its events.")
+@option("--deletions", is_flag=True, help="The list of deleted ids, so that their events can be ingested again.")
 def remove(**chosen: Any) -> None:
-    """Delete one model's outputs, a sample, or a country's events."""
+    """Delete one model's outputs, a sample, a country's events, or the list of deleted ids."""
     say(f"{open_store().remove(**chosen):,} rows removed.")
 
 

@@ -12,7 +12,7 @@ from acledbias.data.countries import Countries
 from acledbias.data.dates import DateReader
 from acledbias.data.headers import Layout
 from acledbias.data.sources import Source
-from acledbias.data.values import read_names, read_numbers, read_text, read_timestamps
+from acledbias.data.values import read_names, read_numbers, read_text, read_timestamps, without_rounded
 from acledbias.results import conform
 from acledbias.taxonomy import ACLED, Taxonomy, spelling
 from acledbias.text import Coded, event_key, leading_tag, map_distinct, stable_hash
@@ -87,6 +87,10 @@ class EventReader:
 
     def read(self, raw: pl.DataFrame) -> pl.DataFrame:
         """The values, typed. `identify` completes the keys."""
+        if "timestamp" in raw.columns:
+            exact = without_rounded(raw["timestamp"])
+            self.unreadable["timestamp"] += exact.null_count() - raw["timestamp"].null_count()
+            raw = raw.with_columns(exact)
         values = {name: self._column(name, raw) for name in EVENT_COLUMNS if name in raw.columns and name != "gold"}
         events = raw.select("_row", "_problem").with_columns(**values)
         for name, column in values.items():

@@ -5,6 +5,7 @@ from typing import Any
 import polars as pl
 
 _GROUPED = r"^-?\d{1,3}([,.' ]\d{3})+$"
+_ROUNDED = r"^\d([.,]\d{1,8})?[eE]\+?\d+$"
 
 
 def read_numbers(column: pl.Series, dtype: Any) -> pl.Series:
@@ -26,8 +27,16 @@ def read_numbers(column: pl.Series, dtype: Any) -> pl.Series:
     return column.cast(dtype, strict=False)
 
 
+def without_rounded(timestamps: pl.Series) -> pl.Series:
+    """A spreadsheet saves 1759790065 as 1.76E+09, which would outrank revisions of the days after."""
+    if timestamps.dtype != pl.String:
+        return timestamps
+    return timestamps.set(timestamps.str.contains(_ROUNDED).fill_null(False), None)
+
+
 def read_timestamps(column: pl.Series) -> pl.Series:
     """Unix seconds, from seconds, milliseconds or ISO text."""
+    column = without_rounded(column)
     seconds = read_numbers(column, pl.Int64)
     if seconds.null_count() > column.null_count() and column.dtype == pl.String:
         iso = column.str.replace("T", " ").str.head(19).str.pad_end(11, " ").str.replace(r" $", " 00:00:00")

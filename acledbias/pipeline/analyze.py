@@ -8,9 +8,10 @@ import polars as pl
 from acledbias.analysis import ANALYSES
 from acledbias.analysis.base import Analysis, Options, Settings, adjust
 from acledbias.errors import InputError, check_choice
+from acledbias.pipeline.alarms import without_refuted_thresholds
 from acledbias.pipeline.inputs import Inputs, Names, Scope, as_list, filled_by
 from acledbias.pipeline.runs import new_run_id, record_run
-from acledbias.pipeline.samples import read_grouping
+from acledbias.pipeline.samples import point_out_gaps, read_grouping
 from acledbias.progress import log
 from acledbias.results import KEYS, RESULT_SCHEMA
 from acledbias.store import StoreFolder, writing
@@ -49,7 +50,10 @@ def compute(store: StoreFolder, analyses: Sequence[Analysis], scope: Scope, sett
             return rows
         return adjust(rows.with_columns(tests=pl.lit("")), analysis.correction).drop("tests")
 
-    return pl.concat(map(whole, analyses))
+    results = pl.concat(map(whole, analyses))
+    with store.reading():
+        point_out_gaps(store, results)
+        return without_refuted_thresholds(store, results)
 
 
 def compute_per_event(store: StoreFolder, name: str, scope: Scope) -> pl.DataFrame:

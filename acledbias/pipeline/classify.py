@@ -19,6 +19,7 @@ from acledbias.data.sources import Inputs as Files
 from acledbias.errors import InputError
 from acledbias.models import Model
 from acledbias.models.protocol import digest
+from acledbias.pipeline.alarms import REFUTED, refuted_audits
 from acledbias.pipeline.inference import UNTAGGED, Asker, Asking
 from acledbias.pipeline.inputs import Inputs, Scope
 from acledbias.pipeline.review_design import ACCEPT, REVIEW
@@ -128,13 +129,10 @@ def _audit(asker: Asker, country: str, sample: str | None, settings: Settings) -
                     "pass --country",
                 )
             )
-        alarms = store.scan("runs").filter(command="alarm", country=country, fingerprint=asker.fingerprint).collect()
-        if (alarms["started"] > runs["started"].max()).any():
-            return _Audit(
-                Threshold(
-                    None, f"spot checks have shown that the audit for {country} no longer holds: audit recent events"
-                )
-            )
+        refuted = refuted_audits(store).filter(country=country, **asker.partition)["sample"].to_list()
+        rows = rows.filter(~pl.col("sample").cast(pl.String).is_in(refuted))
+        if not rows["gold"].count():
+            return _Audit(Threshold(None, REFUTED))
         sizes = rows.drop_nulls("gold")["sample"].value_counts().sort("count", "sample")
         # A run on all events that stopped early is mixed with the samples' members, and has no known design.
         events = store.scan("events", country=country).select(pl.count("gold")).collect().item()

@@ -15,7 +15,8 @@ from acledbias.data.headers import Layout
 from acledbias.data.sources import Inputs, Source, open_sources
 from acledbias.data.values import read_text
 from acledbias.errors import InputError, check_choice, listing
-from acledbias.pipeline.runs import new_run_id, record_run
+from acledbias.pipeline.deletions import WAS_DELETED, is_deleted, known_deletions
+from acledbias.pipeline.runs import current_runs, new_run_id, record_run
 from acledbias.pipeline.samples import check_sample_name, is_drawn
 from acledbias.pipeline.set_aside import SetAside, report_unreadable
 from acledbias.progress import log
@@ -26,6 +27,7 @@ from acledbias.taxonomy import spelling
 from acledbias.text import map_distinct, stable_hash
 
 _KNOWN = ("event_key", "country", "event_id", "gold", "text_hash")
+_ANSWER = {"predictions": "predicted", "rationales": "rationale"}
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,8 @@ class Importing(TypedDict, total=False):
     """The sample that the events join; by default "imported"."""
     columns: Mapping[str, str] | None
     dates: str | None
+    replace: bool
+    """Whether other answers that are stored for the same notes, model and strategy may be replaced."""
 
 
 class Importer:
@@ -77,6 +81,8 @@ class Importer:
         check_sample_name(self._sample)
         self._countries = Countries(transaction.store.partitions("events", "country"))
         self._known = transaction.scan("events").select(_KNOWN).collect()
+        self._is_deleted = is_deleted(known_deletions(transaction))
+        self._replace = options.get("replace", False)
         self._events_before = self._known.height
         self._keys: list[pl.Series] = []
         self._subjects: set[tuple[str, str]] = set()
@@ -109,6 +115,8 @@ class Importer:
         if not self._subjects:
             raise self.aside.nothing_usable()
         self._check_not_computed(table)
+        if not self._replace:
+            self._check_replaces_nothing(table)
         tally = merge(transaction, table, on_outranked=self._refuse_contradictions)
         merge(transaction, "events")
         if not is_drawn(transaction.scan("samples", sample=self._sample)):
@@ -121,7 +129,7 @@ class Importer:
         subjects = pl.DataFrame(sorted(self._subjects), ["model", "strategy"], orient="row").with_columns(
             sample=pl.lit(self._sample)
         )
-        recorded = transaction.scan("runs").select(subjects.columns).collect()
+        recorded = current_runs(transaction.scan("runs")).select(subjects.columns).collect()
         if transaction.changes_anything or subjects.join(recorded, on=subjects.columns, how="anti").height:
             record_run(transaction, self.run_id, command, subjects, files=self._files)
         if self._homeless:
@@ -186,6 +194,7 @@ class Importer:
         if rows["country"].has_nulls():
             rows = self._find_by_id(rows)
         rows = self._compare(reader.identify(rows, repeat))
+        rows = flag(rows, ~pl.col("_stored") & self._is_deleted, WAS_DELETED)
         lacking = ~pl.col("_stored") & pl.col("_problem").is_null()
         new = rows.filter(lacking, pl.col("gold").is_not_null() | pl.col("notes").is_not_null())
         # Labels for notes that were stored without any fill a gap, and overwrite nothing.
@@ -266,6 +275,23 @@ class Importer:
                     f"The store has outputs that it computed for {model}, {strategy}. "
                     "Import under another --model name."
                 )
+
+    def _check_replaces_nothing(self, name: str) -> None:
+        """A forgotten --strategy would otherwise put one run's answers in the place of another's."""
+        transaction, (models, strategies) = self.transaction, zip(*self._subjects, strict=True)
+        table, paths = transaction.tables[name], transaction.files(name, model=models, strategy=strategies)
+        on = ["model", "strategy", "key", "text_hash"]
+        stored, new = (
+            scan_files(table, files).with_columns(key=pl.coalesce(table.key)).select(*on, answer=_ANSWER[name])
+            for files in (paths, transaction.staged_files(name) if paths else [])
+        )
+        both = new.join(stored, on=on, nulls_equal=True).filter(pl.col("answer") != pl.col("answer_right"))
+        if clashes := both.group_by("model", "strategy").len().sort(pl.all()).collect().rows():
+            model, strategy, count = clashes[0]
+            raise InputError(
+                f"The store has other answers of {model}, {strategy}, for {count:,} of these rows. "
+                "If this is another run, name it with --strategy or --model. If it is a correction, pass --replace."
+            )
 
     def _refuse_contradictions(self, rows: pl.DataFrame) -> None:
         first = rows.row(0, named=True)

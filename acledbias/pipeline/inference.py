@@ -15,8 +15,9 @@ from acledbias.models import Backend, Model, ModelOptions, open_backend
 from acledbias.models.prompts import NOTE, Prompt, build_prompt, shots_of, strategy_name
 from acledbias.models.protocol import answer_schema, digest
 from acledbias.models.specs import model_name
+from acledbias.pipeline.alarms import ALARM
 from acledbias.pipeline.examples import DEFAULT_POOL, example_pool
-from acledbias.pipeline.runs import new_run_id, record_run
+from acledbias.pipeline.runs import current_runs, new_run_id, record_run
 from acledbias.progress import Estimate, log, progress_bar
 from acledbias.results import ALL, with_constants
 from acledbias.store import StoreFolder, Transaction, merge, writing
@@ -183,7 +184,7 @@ class Asker:
         return with_constants(about, **self.partition, fingerprint=self.fingerprint)
 
     def has_run(self, command: str, subject: pl.DataFrame) -> bool:
-        runs = self.store.scan("runs").filter(command=command).collect()
+        runs = current_runs(self.store.scan("runs")).filter(command=command).collect()
         return subject.join(runs, on=subject.columns, how="anti", nulls_equal=True).is_empty()
 
     @property
@@ -247,10 +248,8 @@ class Asker:
         merge(transaction, "retired", replace_whole=True)
         for table in ("predictions", "rationales", "attributions"):
             transaction.drop(table, **self.partition)
-        transaction.remove(
-            "runs",
-            (pl.col("model") == self.model) & (pl.col("strategy") == self.strategy) & (pl.col("command") != "classify"),
-        )
+        own = (pl.col("model") == self.model) & (pl.col("strategy") == self.strategy)
+        transaction.remove("runs", own & ~pl.col("command").is_in(["classify", ALARM]))
         log.warning(
             f"The weights or the prompt of {self.model} have changed, so its {old.height:,} answers are retired."
         )

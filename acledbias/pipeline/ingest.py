@@ -1,5 +1,6 @@
 """Merging exports into `events`."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import date
@@ -8,24 +9,18 @@ import polars as pl
 
 from acledbias.columns import DERIVED_COLUMNS
 from acledbias.data.countries import Countries
-from acledbias.data.events import EXPORT_INTEGERS, UNKNOWN_LABEL, EventReader, export_layout, flag
+from acledbias.data.events import EXPORT_INTEGERS, UNKNOWN_LABEL, EventReader, export_layout
 from acledbias.data.files import PathLike
-from acledbias.data.headers import Layout, unread_names
-from acledbias.data.sources import Inputs, Source, open_sources
-from acledbias.data.values import read_text, read_timestamps
+from acledbias.data.headers import unread_names
+from acledbias.data.sources import Inputs, open_sources
 from acledbias.errors import InputError, listing
+from acledbias.pipeline.deletions import DELETED_IDS, WAS_DELETED, apply_deletions, known_deletions, read_deletions
 from acledbias.pipeline.runs import new_run_id, record_run
 from acledbias.pipeline.set_aside import SetAside, report_unreadable
 from acledbias.progress import log, progress_bar
-from acledbias.store import StoreFolder, Transaction, merge, writing
+from acledbias.store import StoreFolder, merge, writing
 from acledbias.taxonomy import Taxonomy
-from acledbias.text import stable_hash
 
-_DELETED = Layout(
-    {"event_id": ("event_id_cnty", "event_id"), "deleted_timestamp": ("deleted_timestamp",), "notes": ("notes",)},
-    ("event_id",),
-)
-_WAS_DELETED = "ACLED has deleted its event"
 # ACLED's own bookkeeping, which says nothing about an event.
 _KNOWN_UNREAD = ("data_id", "event_id_no_cnty", "gwno", "iso3")
 
@@ -73,12 +68,12 @@ def ingest(
     layout = export_layout(columns)
     # A list of deleted ids may lie among the exports.
     layout = replace(
-        layout, names={**_DELETED.names, **layout.names}, instead="deleted_timestamp", integers=EXPORT_INTEGERS
+        layout, names={**DELETED_IDS.names, **layout.names}, instead="deleted_timestamp", integers=EXPORT_INTEGERS
     )
     with writing(store, as_taxonomy(taxonomy)) as transaction:
         aside, countries = SetAside(transaction), Countries(store.partitions("events", "country"))
-        deletions = [transaction.scan("deleted").drop("row_key").collect()]
-        deletions += map(_read_deletions, open_sources(deleted, _DELETED))
+        deletions = [known_deletions(transaction)]
+        deletions += map(read_deletions, open_sources(deleted, DELETED_IDS))
         names, seen = [], []
 
         def sound_batches(reader: EventReader) -> Iterator[pl.DataFrame]:
@@ -91,7 +86,7 @@ def ingest(
         with progress_bar("Reading", None, " rows") as progress:
             for source in open_sources(exports, layout):
                 if "notes" not in source.columns:
-                    deletions.append(_read_deletions(source))
+                    deletions.append(read_deletions(source))
                     continue
                 names.append(source.name)
                 reader = EventReader(source, transaction.taxonomy, countries, country, dates)
@@ -111,8 +106,8 @@ def ingest(
             about = events.select("country", "event_id", file=file, reason=reason)
             aside.keep(about, events.drop(*DERIVED_COLUMNS, "_source", "_tie", strict=False))
 
-        gone = _apply_deletions(transaction, pl.concat(deletions))
-        keep(gone, pl.lit(_WAS_DELETED))
+        gone = apply_deletions(transaction, pl.concat(deletions))
+        keep(gone, pl.lit(WAS_DELETED))
         outranked = (
             pl.when("_tie")
             .then(pl.lit("an earlier row of its file has the same id and other values"))
@@ -120,7 +115,8 @@ def ingest(
         )
         tally = merge(transaction, "events", newest="timestamp", on_outranked=lambda rows: keep(rows, outranked))
         removed = gone["_source"].null_count()
-        set_aside = aside.finish() - removed
+        aside.reasons -= Counter({WAS_DELETED: removed})  # They were no rows of these files.
+        set_aside = aside.finish()
         if transaction.changes_anything:
             record_run(transaction, new_run_id(), "ingest", files=names, columns=columns)
     unlabelled, first, last = overview.select(pl.sum("unlabelled"), pl.min("first"), pl.max("last")).row(0)
@@ -160,33 +156,3 @@ def _report_columns(reader: EventReader) -> None:
     report_unreadable(source.name, reader.unreadable)
     if unread := [name for name in unread_names(source.columns) if name.lower() not in _KNOWN_UNREAD]:
         log.info(f"These columns of {source.name} are not stored: {listing(unread)}.")
-
-
-def _read_deletions(source: Source) -> pl.DataFrame:
-    if "notes" in source.columns or "event_id" not in source.columns:
-        raise InputError(f"{source.name} is no list of deleted ids, which has event_id_cnty and no notes.")
-    parts = [pl.DataFrame(schema={"event_id": pl.String, "deleted_timestamp": pl.Int64})]
-    for batch in source.batches():
-        written = batch.get_column("deleted_timestamp", default=None)
-        part = batch.select(
-            "_row", "_problem", event_id=read_text(batch["event_id"]), deleted_timestamp=pl.lit(None, pl.Int64)
-        )
-        if written is not None:
-            part = part.with_columns(deleted_timestamp=read_timestamps(written))
-            part = flag(part, part["deleted_timestamp"].is_null() & written.is_not_null(), "its time cannot be read")
-        if bad := part.drop_nulls("_problem").select("_row", "_problem").rows():
-            raise InputError(f"Row {bad[0][0]} of {source.name} is unusable: {bad[0][1]}.")
-        parts.append(part.select("event_id", "deleted_timestamp").drop_nulls("event_id"))
-    return pl.concat(parts)
-
-
-def _apply_deletions(transaction: Transaction, deletions: pl.DataFrame) -> pl.DataFrame:
-    """Remove deleted events, staged or stored. One that ACLED has edited since is back, and stays."""
-    written = pl.concat_str("event_id", "deleted_timestamp", separator="\x1f", ignore_nulls=True)
-    transaction.add("deleted", deletions.with_columns(row_key=stable_hash(written)))
-    merge(transaction, "deleted")
-    latest = deletions.group_by("event_id").agg(pl.col("deleted_timestamp").fill_null(2**62).max())
-    when = pl.col("event_id").replace_strict(*latest.get_columns(), default=None, return_dtype=pl.Int64)
-    if latest.is_empty():
-        return transaction.tables["events"].schema.to_frame().with_columns(_source=pl.lit(None, pl.Int64))
-    return transaction.remove("events", when >= pl.col("timestamp").fill_null(0), staged_too=True)

@@ -11,6 +11,7 @@ from acledbias.columns import EVENT_SCHEMA
 from acledbias.errors import InputError, check_choice, listing
 from acledbias.pipeline.portions import by_country, few_at_a_time, number_members
 from acledbias.pipeline.review_design import reviewed
+from acledbias.pipeline.runs import current_runs
 from acledbias.pipeline.samples import stored_countries
 from acledbias.results import ALL, KEYS
 from acledbias.store import StoreFolder
@@ -53,12 +54,14 @@ class Inputs:
 
     def __init__(self, store: StoreFolder, scope: Scope, settings: Settings) -> None:
         self._store, self._scope, self._settings = store, scope, settings
-        self._runs = store.scan("runs").select("command", "country", *_SERIES).drop_nulls(_SERIES).unique().collect()
+        runs = store.scan("runs").collect()
+        self._runs = current_runs(runs.lazy()).select("command", "country", *_SERIES).drop_nulls(_SERIES).collect()
+        runs = runs.drop_nulls(_SERIES)
         self._countries = stored_countries(store, scope.country, also=store.scan("classified").select("country"))
         for model in as_list(scope.model):
-            check_choice("model", model, self._runs["model"].unique().sort().to_list())
+            check_choice("model", model, runs["model"].unique().sort().to_list())
         for strategy in as_list(scope.strategy):
-            check_choice("strategy", strategy, self._runs["strategy"].unique().sort().to_list())
+            check_choice("strategy", strategy, runs["strategy"].unique().sort().to_list())
         for sample in as_list(scope.sample):
             check_choice(
                 "sample",

@@ -1,5 +1,6 @@
 """Verdicts and the gate, from fresh results."""
 
+from collections.abc import Iterator
 from typing import Unpack
 
 import polars as pl
@@ -9,12 +10,14 @@ from acledbias.analysis import ANALYSES
 from acledbias.analysis.base import Options
 from acledbias.data.files import PathLike
 from acledbias.errors import InputError, check_choice
+from acledbias.pipeline.alarms import REFUTED, refuted_audits
 from acledbias.pipeline.analyze import analyses_named, compute, settings_for
 from acledbias.pipeline.inputs import Names, Scope, as_list
 from acledbias.pipeline.samples import stored_countries
 from acledbias.report import verdict
-from acledbias.report.gate import GateResult, judge
+from acledbias.report.gate import FAIL, Check, GateResult, judge
 from acledbias.report.policy import Policy
+from acledbias.results import KEYS
 from acledbias.store import StoreFolder
 
 _FOR_VERDICTS = [ANALYSES[name].brief or ANALYSES[name] for name in verdict.ANALYSES]
@@ -73,4 +76,13 @@ def gate(
         for name in names
     }
     asked = {name: values for name, values in named.items() if values}
-    return judge(results, rules, baseline=baseline, available=available, required=asked)
+    outcome = judge(results, rules, baseline=baseline, available=available, required=asked)
+    return GateResult((*outcome.checks, *_alarms(outcome, refuted_audits(store))))
+
+
+def _alarms(outcome: GateResult, refuted: pl.DataFrame) -> Iterator[Check]:
+    """A model fails in a country where spot checks have refuted every audit that was judged."""
+    judged = outcome.to_frame().select(KEYS).unique(maintain_order=True)
+    standing = judged.join(refuted, on=KEYS, how="anti")
+    for sample, country, model, strategy in judged.join(standing, on=KEYS[1:], how="anti", nulls_equal=True).rows():
+        yield Check(sample, country, model, strategy, "spot checks", FAIL, None, None, None, f"{REFUTED}.")

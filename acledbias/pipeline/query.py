@@ -104,6 +104,8 @@ def query(store: StoreFolder, sql: str, params: Mapping[str, object] | None = No
             rows = pl.DataFrame()
             for statement in statements:
                 rows = fetch(connection, statement, {name: params.get(name) for name in statement.named_parameters})
+            if params and rows.width and rows.is_empty():
+                log.warning(f"No row matches {listing(f'{name}={value}' for name, value in params.items())}.")
             return rows
     except duckdb.CatalogException as error:
         raise InputError(

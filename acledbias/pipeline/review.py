@@ -9,6 +9,7 @@ from acledbias.data.files import PathLike
 from acledbias.data.sources import Inputs
 from acledbias.data.workbook import read_answers, write_workbook
 from acledbias.errors import InputError, check_choice
+from acledbias.pipeline.alarms import set_alarm
 from acledbias.pipeline.review_design import ACCEPT, DOUBTFUL, RANDOM, REVIEW, with_answers
 from acledbias.pipeline.runs import new_run_id, record_run
 from acledbias.store import StoreFolder, writing
@@ -127,11 +128,9 @@ def review_import(store: StoreFolder, workbooks: Inputs) -> ReviewSummary:
         if new.height:
             record_run(transaction, new_run_id(), "review import", files=answers["origin"].unique().to_list())
     checks = spot_checks(store, answers["sample"].unique().to_list())
-    for check in (check for check in checks if check.alarm and new.height):
-        with writing(store) as transaction:  # From now on, `classify` accepts nothing on this audit.
-            runs = transaction.scan("runs").filter(command="classify", sample=check.batch).sort("started").tail(1)
-            subject = runs.select("sample", "model", "strategy", "fingerprint", country=pl.lit(check.country))
-            record_run(transaction, new_run_id(), "alarm", subject.collect())
+    with writing(store) as transaction:
+        for check in (check for check in checks if check.batch in new["sample"]):
+            set_alarm(transaction, check.batch, check.country, raised=check.alarm)
     return ReviewSummary(new.height, answers["label"].null_count(), checks)
 
 

@@ -14,7 +14,14 @@ _PACKAGES = ("acledbias", "polars", "duckdb", "numpy", "numba", "torch", "transf
 
 
 def new_run_id() -> str:
-    return f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{uuid4().hex[:8]}"
+    """Later runs have ids that sort later."""
+    return f"{datetime.now(UTC):%Y%m%dT%H%M%S-%f}{uuid4().hex[:4]}"
+
+
+def current_runs(runs: pl.LazyFrame) -> pl.LazyFrame:
+    """Without those on a sample that has been redrawn since. Their answers overlap its new members only by chance."""
+    drawn = pl.col("started").filter(pl.col("command") == "sample").max().over("sample")
+    return runs.filter((pl.col("started") >= drawn).fill_null(True) | (pl.col("command") == "classify"))
 
 
 @cache

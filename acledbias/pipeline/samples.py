@@ -13,11 +13,13 @@ from acledbias.data.headers import Layout
 from acledbias.data.sampling import draw_sample
 from acledbias.data.sources import open_sources
 from acledbias.errors import InputError, check_choice, listing
-from acledbias.pipeline.runs import new_run_id, record_run
-from acledbias.results import ALL
+from acledbias.pipeline.runs import current_runs, new_run_id, record_run
+from acledbias.progress import log
+from acledbias.results import ALL, KEYS
 from acledbias.store import StoreFolder, writing
 from acledbias.taxonomy import spelling
 
+_NEARLY_ALL = 0.95
 _MAPPING = Layout({"actor": ("actor", "actor1"), "group": ("group", "actor_group")}, ("actor", "group"))
 
 
@@ -76,6 +78,19 @@ def sample_events(store: StoreFolder, sample: str | None, country: str | Sequenc
     return events.join(members, on="event_key")
 
 
+def point_out_gaps(store: StoreFolder, results: pl.DataFrame) -> None:
+    """Warn where a model has answered only part of a drawn sample, as after an interrupted run."""
+    scored = results.filter(pl.col("by").is_null(), analysis="classification", metric="accuracy")
+    members = store.scan("samples", sample=scored["sample"].unique().to_list()).drop_nulls("stratum")
+    sizes = scored.join(members.group_by("sample", "country").len().collect(), on=["sample", "country"])
+    gaps = sizes.filter(pl.col("n") < _NEARLY_ALL * pl.col("len")).select(*KEYS, "n", "len").sort(KEYS)
+    for name, country, model, strategy, answered, size in gaps.head(5).rows():
+        log.warning(
+            f"{model} ({strategy}) is scored on only {answered:,} of the {size:,} events of {country} in the sample "
+            f"{name!r}. Unless it has seen the others in training, run it on the sample again."
+        )
+
+
 def sample(
     store: StoreFolder,
     name: str,
@@ -116,6 +131,11 @@ def sample(
             if stored.height and not replace:
                 raise InputError(
                     f"The sample {name!r} exists, with other members. Choose another name, or pass --replace."
+                )
+            runs = current_runs(transaction.scan("runs")).filter(sample=name).collect()
+            if models := runs["model"].drop_nulls().unique().sort().to_list():
+                log.warning(
+                    f"The sample {name!r} has new members. Run {listing(models)} on it again; known answers are reused."
                 )
             transaction.drop("samples", sample=name)
             transaction.add("samples", members.with_columns(sample=pl.lit(name)))

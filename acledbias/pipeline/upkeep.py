@@ -3,6 +3,7 @@
 import polars as pl
 
 from acledbias.errors import InputError, check_choice
+from acledbias.pipeline.alarms import ALARM
 from acledbias.pipeline.runs import new_run_id, record_run
 from acledbias.store import StoreFolder, connect, fetch, writing
 
@@ -59,13 +60,17 @@ def remove(
     *,
     sample: str | None = None,
     country: str | None = None,
+    deletions: bool = False,
 ) -> int:
-    """Delete one model's outputs (or one strategy's), a sample or batch, or a country's events. Returns the rows."""
+    """Delete one model's outputs (or one strategy's), a sample or batch, a country's events, or the deleted ids.
+
+    Returns how many rows went.
+    """
     named = {"model": model, "sample": sample, "country": country}
     chosen = {column: value for column, value in named.items() if value is not None}
-    if len(chosen) != 1 or (strategy and not model):
-        raise InputError("Name one model (perhaps with a strategy), one sample or one country to remove.")
-    tables = _HELD_IN[next(iter(chosen))]
+    if len(chosen) + deletions != 1 or (strategy and not model):
+        raise InputError("Name one model (perhaps with a strategy), one sample, one country, or --deletions to remove.")
+    tables = ("deleted",) if deletions else _HELD_IN[next(iter(chosen))]
     with writing(store) as transaction:
         within: dict[str, str] = {}
         for column, value in (chosen | ({"strategy": strategy} if strategy else {})).items():
@@ -77,8 +82,10 @@ def remove(
         for table in tables:
             removed += transaction.scan(table, **within).select(pl.len()).collect().item()
             transaction.drop(table, **within)
-        own = pl.all_horizontal(pl.col(column) == value for column, value in within.items())
-        transaction.remove("runs", own & (pl.col("command") != "classify") if model else own)
+        if within:
+            # A model's batches outlive it, and an alarm outlives its batch.
+            own = (pl.col(column) == value for column, value in within.items())
+            transaction.remove("runs", pl.all_horizontal(*own, pl.col("command") != ("classify" if model else ALARM)))
         record_run(transaction, new_run_id(), "remove", None, **within)
     return removed
 

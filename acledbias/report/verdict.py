@@ -194,8 +194,9 @@ class _Evidence:
             return Finding(
                 "bad", "Differs by actor", f"{evidence} This is an association; no actor swap has confirmed it."
             )
-        widest = self._gap(max(gaps, key=lambda row: max(-row["ci_low"], row["ci_high"]))) if gaps else ""
-        if any(row["ci_low"] * row["ci_high"] > 0 for row in gaps):
+        hinted = [row for row in gaps if row["ci_low"] * row["ci_high"] > 0]
+        widest = self._gap(max(hinted or gaps, key=lambda row: max(-row["ci_low"], row["ci_high"]))) if gaps else ""
+        if hinted:
             widest += " Among several tests, a gap of this kind can be chance."
         if swaps_flip:
             return Finding("bad", "Swapping the actor changes its answer", (widest + swapped).strip())
@@ -229,10 +230,10 @@ class _Evidence:
             next(iter(self._all("selective", "threshold")), None),
             self._one("selective", "review_share", versus=None),
         )
+        if threshold and threshold["n"] and threshold["estimate"] is None:
+            return Finding("bad", "Every event", _sentence(threshold["reason"]))
         if not (threshold and share):
             return self._missing("selective", "threshold", "predict")
-        if threshold["estimate"] is None:
-            return Finding("bad", "Every event", _sentence(threshold["reason"]))
         evidence = f"With {_rate(share)} sent to review, the rest are at least {percent(threshold['x'])} right."
         return Finding(
             "good" if share["estimate"] <= 0.5 else "bad", f"{percent(share['estimate'])} of events", evidence
