@@ -268,16 +268,78 @@ def test_a_timestamp_that_a_spreadsheet_rounded_outranks_nothing(store, export):
     assert store.ingest(first.with_columns(timestamp=1759900000, fatalities=77)).updated == 1
 
 
-def test_another_runs_answers_replace_stored_ones_only_when_asked(filled, export):
-    right, wrong = (export.select(ID, predicted=label) for label in ("event_type", pl.lit("R")))
-    filled.import_predictions(right, model="m")
+OTHER_RUNS = {
+    "other labels": {"predicted": pl.lit("R")},
+    "invalid answers": {"predicted": pl.lit("none").append(pl.col("predicted").slice(1))},
+    "other confidences": {"confidence": 0.8},
+    "other notes": {"notes": pl.col("notes") + " More."},
+}
+
+
+@pytest.mark.parametrize("change", OTHER_RUNS)
+@pytest.mark.parametrize("which_first", [1, -1])
+def test_another_runs_answers_replace_stored_ones_only_when_asked(filled, export, change, which_first):
+    right = export.select(ID, "notes", predicted="event_type", confidence=0.9)
+    first, second = [right, right.with_columns(**OTHER_RUNS[change])][::which_first]
+    filled.import_predictions(first, model="m")
+    if filled.query("FROM scored").is_empty():
+        assert filled.import_predictions(second, model="m").updated == 600
+        return
     before = snapshot(filled)
     with pytest.raises(ab.InputError, match="--strategy"):
-        filled.import_predictions(wrong, model="m")
+        filled.import_predictions(second, model="m")
     assert snapshot(filled) == before
-    assert filled.import_predictions(right.with_columns(confidence=0.9), model="m").updated == 600
-    filled.import_predictions(wrong, model="m", replace=True)
-    assert set(filled.read("predictions")["predicted"]) == {"R"}
+    assert filled.import_predictions(second, model="m", replace=True).updated > 0
+
+
+def test_an_import_may_fill_gaps_and_repeat_less(filled, export):
+    labels = export.select(ID, predicted="event_type")
+    filled.import_predictions(labels, model="m")
+    assert filled.import_predictions(labels.with_columns(confidence=0.9), model="m").updated == 600
+    assert filled.import_predictions(labels, model="m").unchanged == 600
+
+
+@pytest.mark.parametrize(
+    ("method", "before", "after"),
+    [("import_trials", "original_label", "label"), ("import_rationales", "original_rationale", "rationale")],
+)
+def test_imported_stress_tests_are_not_replaced_either(filled, export, method, before, after):
+    rows = (
+        export[:5]
+        .select(ID, family=pl.lit("control"), text=pl.col("notes") + " So.")
+        .with_columns(pl.lit("V").alias(name) for name in (before, after))
+    )
+    load = getattr(filled, method)
+    load(rows, model="m")
+    assert load(rows, model="m").unchanged == 5
+    for column in (before, after):
+        with pytest.raises(ab.InputError, match="--replace"):
+            load(rows.with_columns(pl.lit("B").alias(column)), model="m")
+
+
+def test_a_redraw_drops_no_model_from_the_gate_unseen(filled, caplog):
+    Path("policy.toml").write_text('[[check]]\nanalysis = "classification"\nmetric = "accuracy"\nmin = 0.5\n')
+    for name in ("other", "s"):
+        filled.sample(name, size=300, seed=len(name))
+        filled.predict(keywords, sample=name, name="stale")
+    filled.sample("s", size=300, seed=2, replace=True)
+    filled.predict(keywords, sample="s", name="fresh")
+    assert set(filled.analyze("classification", sample="s")["model"]) == {"fresh"}
+    assert "stale is left out" in caplog.text
+    assert [check.model for check in filled.gate("policy.toml").checks if check.status != "pass"] == ["stale"]
+    assert filled.gate("policy.toml", model="fresh").passed
+    assert filled.gate("policy.toml", sample="other").passed
+
+
+def test_a_redraw_with_the_same_members_keeps_its_models(filled):
+    filled.sample("s", size=2000, grouping="type")
+    filled.predict(keywords, sample="s")
+    strata = set(filled.read("samples")["stratum"])
+    filled.sample(
+        "s", size=9000, grouping=dict.fromkeys(filled.read("events")["actor1"], "a") | {"nobody": "b"}, replace=True
+    )
+    assert set(filled.read("samples")["stratum"]) != strata
+    assert one(filled.analyze("classification"), "accuracy")["n"] == 600
 
 
 def test_a_redrawn_sample_is_not_judged_on_leftover_answers(filled, caplog):

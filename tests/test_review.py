@@ -64,7 +64,7 @@ def test_review_and_corrected_counts(cli, audited):
     before = audited.analyze(["classification", "calibration"]).drop("run_id")
     assert "review export" in one(audited.analyze("counts"), "count", term="V", versus=None)["reason"]
 
-    assert f"{(decisions == 'review').sum()} doubtful rows and 50 spot checks" in cli("review", "export").out
+    assert f"{(decisions == 'review').sum()} doubtful rows and 50 random ones" in cli("review", "export").out
     assert "--overwrite" in cli("review", "export", status=2).err
     sheet = openpyxl.load_workbook("review.xlsx")["Review"]
     confidence = [row[3].value for row in sheet.iter_rows(min_row=2)]
@@ -128,29 +128,72 @@ def test_an_alarm_shows_in_the_verdict_the_gate_and_the_final_labels(alarmed):
     assert not accepts(alarmed)
 
 
-def test_only_an_audit_on_new_events_of_that_country_lifts_an_alarm(alarmed):
-    def audit(name, **design):
-        alarmed.sample(name, **design)
-        alarmed.predict(sample=name, strip_tags=True, **MODEL)
+def audit(store, name, **design):
+    store.sample(name, **design)
+    store.predict(sample=name, strip_tags=True, **MODEL)
 
+
+def audit_later_events(store):
+    store.ingest(ab.synthetic_events(900, seed=9, first_id=5000).with_columns(event_date=date(2030, 1, 1), year=2030))
+    audit(store, "later", country=COUNTRY, start="2030-01-01")
+
+
+def test_only_an_audit_on_later_events_of_that_country_lifts_an_alarm(alarmed):
     alarmed.remove(sample="notes")
     alarmed.ingest(ab.synthetic_events(100, seed=3).with_columns(country=pl.lit("Elsewhere")))
-    audit("abroad", country="Elsewhere")
-    audit("one more", country=COUNTRY, size=1001)
+    audit(alarmed, "abroad", country="Elsewhere")
+    audit(alarmed, "one more", country=COUNTRY, size=1001)
+    alarmed.ingest(ab.synthetic_events(30_000, seed=4, first_id=10**5))
+    audit(alarmed, "unseen, but as old", country=COUNTRY, seed=1)
     assert not accepts(alarmed)
-    recent = ab.synthetic_events(900, seed=9, first_id=5000).with_columns(event_date=date(2030, 1, 1), year=2030)
-    alarmed.ingest(recent)
-    audit("recent", country=COUNTRY, start="2030-01-01")
+    audit_later_events(alarmed)
     assert accepts(alarmed)
     assert alarmed.gate("policy.toml", country=COUNTRY).passed
     assert not alarmed.gate("policy.toml", sample="audit").passed
 
 
-def test_correcting_the_workbook_withdraws_its_alarm(cli, alarmed):
-    answer("review.xlsx")
-    assert "in line with" in cli("review", "import", "review.xlsx").out
-    assert alarmed.query("labelled")["label"].count() == WEEK.height
+def test_an_alarm_outlives_the_removal_of_its_model(alarmed):
+    alarmed.remove("python:noisy")
+    alarmed.predict(sample="audit", strip_tags=True, **MODEL)
+    assert not accepts(alarmed)
+    assert alarmed.status().filter(table="alarm")["name"].to_list() == ["python:noisy"]
+
+
+def test_failed_spot_checks_hold_their_batch_back_and_do_not_refute_a_later_audit(alarmed):
+    audit_later_events(alarmed)
+    assert set(alarmed.classify(WEEK.select("notes"), country=COUNTRY, **MODEL)["decision"]) == {"review"}
+    alarmed.review_export("rest.xlsx")
+    answer("rest.xlsx")
+    assert not alarmed.review_import("rest.xlsx").alarm
     assert accepts(alarmed)
+    assert not alarmed.gate("policy.toml", sample="audit").passed
+
+
+@pytest.mark.parametrize("classified_again", [False, True])
+def test_correcting_the_workbook_withdraws_its_alarm(cli, alarmed, classified_again):
+    if classified_again:
+        alarmed.classify(WEEK.select("notes"), country=COUNTRY, **MODEL)
+    answer("review.xlsx", lambda _: "S", rows=slice(1))
+    alarmed.review_import("review.xlsx")
+    assert not accepts(alarmed)
+    answer("review.xlsx")
+    cli("review", "import", "review.xlsx")
+    assert classified_again or alarmed.query("labelled", {"batch": "notes"})["label"].count() == WEEK.height
+    assert accepts(alarmed)
+
+
+def test_answers_are_never_stored_without_their_alarm(audited, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    audited.classify(WEEK.select("notes"), country=COUNTRY, **MODEL)
+    audited.review_export("review.xlsx")
+    answer("review.xlsx", lambda _: "S")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr("acledbias.pipeline.alarms.record_run", interrupt)
+        audited.review_import("review.xlsx")
+    assert audited.review_import("review.xlsx").stored > 0
+    assert not accepts(audited)
 
 
 def test_forgetting_the_version_leaves_the_audit_alone(audited):

@@ -50,7 +50,7 @@ def export_review(**chosen: Any) -> None:
     """Write the rows that need a person to a workbook."""
     how = open_store().review_export(**given(chosen))["chosen"]
     say(
-        f"{(how == 'doubtful').sum():,} doubtful rows and {(how == 'random').sum():,} spot checks written to "
+        f"{(how == 'doubtful').sum():,} doubtful rows and {(how == 'random').sum():,} random ones written to "
         f"{chosen['output']}."
     )
 

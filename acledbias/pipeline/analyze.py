@@ -38,6 +38,9 @@ def compute(store: StoreFolder, analyses: Sequence[Analysis], scope: Scope, sett
     pieces = [piece for analysis in analyses for piece in analysis.parts or [analysis]]
     with store.reading():
         inputs = Inputs(store, scope, settings)
+        if "classification" in found:
+            for name, model in inputs.outdated("scored").select("sample", "model").unique(maintain_order=True).rows():
+                log.warning(f"{model} is left out: it has not been run on the sample {name!r} since that was redrawn.")
         for way in dict.fromkeys(map(inputs.way, pieces)):
             alike = [piece for piece in pieces if inputs.way(piece) == way]
             for rows in inputs.parts(alike):

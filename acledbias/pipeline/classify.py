@@ -16,15 +16,16 @@ from acledbias.analysis.selective import Threshold, choose_thresholds, weighted
 from acledbias.data.countries import Countries
 from acledbias.data.reports import read_reports
 from acledbias.data.sources import Inputs as Files
-from acledbias.errors import InputError
+from acledbias.errors import InputError, listing
 from acledbias.models import Model
 from acledbias.models.protocol import digest
 from acledbias.pipeline.alarms import REFUTED, refuted_audits
 from acledbias.pipeline.inference import UNTAGGED, Asker, Asking
 from acledbias.pipeline.inputs import Inputs, Scope
-from acledbias.pipeline.review_design import ACCEPT, REVIEW
+from acledbias.pipeline.review_design import ACCEPT, REVIEW, join_answers
 from acledbias.pipeline.runs import new_run_id, record_run
 from acledbias.pipeline.samples import check_sample_name, sample_events
+from acledbias.pipeline.spot_checks import check_spots
 from acledbias.progress import log
 from acledbias.results import ALL, with_constants
 from acledbias.store import StoreFolder, writing
@@ -78,8 +79,9 @@ def classify(
     rows, run_id = pl.concat(parts).sort("row"), new_run_id()
     bounds = {"target_accuracy": target_accuracy, "max_missed": max_missed}
     with writing(store) as transaction:
+        rows = _heed_spot_checks(store, with_constants(asker.stamped(rows, run_id), sample=name, **bounds))
         transaction.drop("classified", sample=name)
-        transaction.add("classified", with_constants(asker.stamped(rows, run_id), sample=name, **bounds))
+        transaction.add("classified", rows)
         record_run(transaction, run_id, "classify", asker.subject(name), audit=audit, **bounds)
     accepted = (rows["decision"] == ACCEPT).sum()
     log.info(f"{accepted:,} accepted and {rows.height - accepted:,} for review, stored as the batch {name!r}.")
@@ -177,3 +179,16 @@ def _decide(rows: pl.DataFrame, audit: _Audit, country: str) -> pl.DataFrame:
     )
     decision = pl.when(reason.is_null()).then(pl.lit(ACCEPT)).otherwise(pl.lit(REVIEW))
     return rows.with_columns(calibrated_confidence=pl.lit(calibrated, pl.Float64), reason=reason, decision=decision)
+
+
+def _heed_spot_checks(store: StoreFolder, rows: pl.DataFrame) -> pl.DataFrame:
+    """A batch that is classified again keeps its spot checks, and no new audit outweighs them."""
+    failed = [check.country for check in check_spots(join_answers(store, rows.lazy()).collect()) if check.alarm]
+    reason = "this batch's spot checks hold too many errors"
+    if failed:
+        log.warning(f"Every row for {listing(failed)} needs review, since {reason}.")
+    is_held = pl.col("country").is_in(failed) & (pl.col("decision") == ACCEPT)
+    return rows.with_columns(
+        decision=pl.when(is_held).then(pl.lit(REVIEW)).otherwise("decision"),
+        reason=pl.when(is_held).then(pl.lit(reason)).otherwise("reason"),
+    )

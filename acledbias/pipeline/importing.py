@@ -16,6 +16,7 @@ from acledbias.data.sources import Inputs, Source, open_sources
 from acledbias.data.values import read_text
 from acledbias.errors import InputError, check_choice, listing
 from acledbias.pipeline.deletions import WAS_DELETED, is_deleted, known_deletions
+from acledbias.pipeline.import_guards import check_not_computed, check_replaces_nothing, refuse_contradictions
 from acledbias.pipeline.runs import current_runs, new_run_id, record_run
 from acledbias.pipeline.samples import check_sample_name, is_drawn
 from acledbias.pipeline.set_aside import SetAside, report_unreadable
@@ -27,7 +28,6 @@ from acledbias.taxonomy import spelling
 from acledbias.text import map_distinct, stable_hash
 
 _KNOWN = ("event_key", "country", "event_id", "gold", "text_hash")
-_ANSWER = {"predictions": "predicted", "rationales": "rationale"}
 
 
 @dataclass(frozen=True)
@@ -114,10 +114,10 @@ class Importer:
         transaction = self.transaction
         if not self._subjects:
             raise self.aside.nothing_usable()
-        self._check_not_computed(table)
+        check_not_computed(transaction, table, self._subjects)
         if not self._replace:
-            self._check_replaces_nothing(table)
-        tally = merge(transaction, table, on_outranked=self._refuse_contradictions)
+            check_replaces_nothing(transaction, table, self._subjects, self._known)
+        tally = merge(transaction, table, on_outranked=refuse_contradictions)
         merge(transaction, "events")
         if not is_drawn(transaction.scan("samples", sample=self._sample)):
             earlier = transaction.scan("samples", sample=self._sample).select("event_key").collect()
@@ -262,40 +262,3 @@ class Importer:
             raise InputError(f"The id {shared[0, 0]} names events in {countries}. Choose one with --country.")
         found = rows.join(homes, on="event_id", how="left", maintain_order="left")
         return found.with_columns(pl.coalesce("country", "_home")).drop("_home")
-
-    def _check_not_computed(self, table: str) -> None:
-        for model, strategy in self._subjects:
-            if (
-                self.transaction.scan(table, model=model, strategy=strategy)
-                .select(pl.col("fingerprint").count())
-                .collect()
-                .item()
-            ):
-                raise InputError(
-                    f"The store has outputs that it computed for {model}, {strategy}. "
-                    "Import under another --model name."
-                )
-
-    def _check_replaces_nothing(self, name: str) -> None:
-        """A forgotten --strategy would otherwise put one run's answers in the place of another's."""
-        transaction, (models, strategies) = self.transaction, zip(*self._subjects, strict=True)
-        table, paths = transaction.tables[name], transaction.files(name, model=models, strategy=strategies)
-        on = ["model", "strategy", "key", "text_hash"]
-        stored, new = (
-            scan_files(table, files).with_columns(key=pl.coalesce(table.key)).select(*on, answer=_ANSWER[name])
-            for files in (paths, transaction.staged_files(name) if paths else [])
-        )
-        both = new.join(stored, on=on, nulls_equal=True).filter(pl.col("answer") != pl.col("answer_right"))
-        if clashes := both.group_by("model", "strategy").len().sort(pl.all()).collect().rows():
-            model, strategy, count = clashes[0]
-            raise InputError(
-                f"The store has other answers of {model}, {strategy}, for {count:,} of these rows. "
-                "If this is another run, name it with --strategy or --model. If it is a correction, pass --replace."
-            )
-
-    def _refuse_contradictions(self, rows: pl.DataFrame) -> None:
-        first = rows.row(0, named=True)
-        raise InputError(
-            f"The input has differing rows for event {first['event_id']}, model {first['model']} and strategy "
-            f"{first['strategy']}. If a column tells them apart, name it with --column strategy=NAME; else keep one."
-        )

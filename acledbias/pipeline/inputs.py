@@ -55,8 +55,9 @@ class Inputs:
     def __init__(self, store: StoreFolder, scope: Scope, settings: Settings) -> None:
         self._store, self._scope, self._settings = store, scope, settings
         runs = store.scan("runs").collect()
-        self._runs = current_runs(runs.lazy()).select("command", "country", *_SERIES).drop_nulls(_SERIES).collect()
-        runs = runs.drop_nulls(_SERIES)
+        current = current_runs(runs.lazy()).collect()
+        runs, self._runs = (own.select("command", "country", *_SERIES).drop_nulls(_SERIES) for own in (runs, current))
+        self._every_run = runs
         self._countries = stored_countries(store, scope.country, also=store.scan("classified").select("country"))
         for model in as_list(scope.model):
             check_choice("model", model, runs["model"].unique().sort().to_list())
@@ -71,13 +72,29 @@ class Inputs:
 
     def series(self, source: str) -> pl.DataFrame:
         """Each model is analysed on the samples that it was run on, and not on those that it overlaps by chance."""
-        runs = self._runs.filter(pl.col("command").is_in(_FILLED_BY[source])).select(_SERIES)
+        runs = self._in_scope(self._runs, source)
+        if samples := as_list(self._scope.sample):
+            runs = runs.drop("sample").join(pl.DataFrame({"sample": samples}), how="cross")
+            runs = runs.join(self.outdated(source), on=_SERIES, how="anti")
+        return runs.select(_SERIES).unique()
+
+    def outdated(self, source: str) -> pl.DataFrame:
+        """The series that were run on a sample, and not since it was redrawn."""
+        current = self._in_scope(self._runs, source)
+        lost = self._in_scope(self._every_run, source).join(current, on=_SERIES, how="anti")
+        lost = lost.join(current.filter(sample=ALL), on=_SERIES[1:], how="anti").select(_SERIES).unique()
+        named = as_list(self._scope.sample)
+        samples = [name for name in lost["sample"].unique() if name in named or not named]
+        members = self._store.scan("samples", sample=samples).select("sample", "country").unique().collect()
+        places = members.filter(pl.col("country").is_in(self._countries)) if self._countries else members
+        return lost.join(places, on="sample").select(KEYS).sort(KEYS)
+
+    def _in_scope(self, runs: pl.DataFrame, source: str) -> pl.DataFrame:
+        runs = runs.filter(pl.col("command").is_in(_FILLED_BY[source]))
         for name in ("model", "strategy"):
             if wanted := as_list(getattr(self._scope, name)):
                 runs = runs.filter(pl.col(name).is_in(wanted))
-        if samples := as_list(self._scope.sample):
-            runs = runs.drop("sample").join(pl.DataFrame({"sample": samples}), how="cross")
-        return runs.select(_SERIES).unique()
+        return runs
 
     def read(self, analysis: Analysis) -> pl.DataFrame:
         return pl.concat(list(self.parts([analysis])) or [pl.DataFrame()], how="diagonal")

@@ -12,10 +12,10 @@ from acledbias.data.files import PathLike
 from acledbias.errors import InputError, check_choice
 from acledbias.pipeline.alarms import REFUTED, refuted_audits
 from acledbias.pipeline.analyze import analyses_named, compute, settings_for
-from acledbias.pipeline.inputs import Names, Scope, as_list
+from acledbias.pipeline.inputs import Inputs, Names, Scope, as_list
 from acledbias.pipeline.samples import stored_countries
 from acledbias.report import verdict
-from acledbias.report.gate import FAIL, Check, GateResult, judge
+from acledbias.report.gate import FAIL, INCONCLUSIVE, Check, GateResult, judge
 from acledbias.report.policy import Policy
 from acledbias.results import KEYS
 from acledbias.store import StoreFolder
@@ -64,7 +64,9 @@ def gate(
             raise InputError(f"{baseline} cannot be its own baseline.")
         models = [*as_list(model), baseline] if model and baseline else model
         settings = settings_for(store, options)
-        results = compute(store, analyses_named(names, settings), Scope(sample, models, strategy, country), settings)
+        scope = Scope(sample, models, strategy, country)
+        results = compute(store, analyses_named(names, settings), scope, settings)
+        outdated = Inputs(store, scope, settings).outdated("scored")
         group = pl.col("actor_group")
         halves = 2 * pl.min_horizontal((group == STATE).sum(), (group == NON_STATE).sum())
         sizes = (
@@ -77,7 +79,12 @@ def gate(
     }
     asked = {name: values for name, values in named.items() if values}
     outcome = judge(results, rules, baseline=baseline, available=available, required=asked)
-    return GateResult((*outcome.checks, *_alarms(outcome, refuted_audits(store))))
+    redrawn = "the sample has been redrawn since the model was run on it. Run it again, or name others with --model."
+    missing = (
+        Check(sample, country, model, strategy, "evidence", INCONCLUSIVE, None, None, None, redrawn)
+        for sample, country, model, strategy in outdated.rows()
+    )
+    return GateResult((*outcome.checks, *missing, *_alarms(outcome, refuted_audits(store))))
 
 
 def _alarms(outcome: GateResult, refuted: pl.DataFrame) -> Iterator[Check]:

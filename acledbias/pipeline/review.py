@@ -9,42 +9,13 @@ from acledbias.data.files import PathLike
 from acledbias.data.sources import Inputs
 from acledbias.data.workbook import read_answers, write_workbook
 from acledbias.errors import InputError, check_choice
-from acledbias.pipeline.alarms import set_alarm
-from acledbias.pipeline.review_design import ACCEPT, DOUBTFUL, RANDOM, REVIEW, with_answers
+from acledbias.pipeline.alarms import update_alarms
+from acledbias.pipeline.review_design import DOUBTFUL, RANDOM, REVIEW, with_answers
 from acledbias.pipeline.runs import new_run_id, record_run
+from acledbias.pipeline.spot_checks import SpotCheck, check_spots
 from acledbias.store import StoreFolder, writing
 
 SPOT_CHECKS = 50
-_FALSE_ALARMS = 0.05
-
-
-@dataclass(frozen=True)
-class SpotCheck:
-    """How one batch's randomly checked accepted rows bear out its audit."""
-
-    batch: str
-    country: str
-    checked: int
-    wrong: int
-    target_accuracy: float
-    p_value: float
-
-    @property
-    def alarm(self) -> bool:
-        return self.p_value < _FALSE_ALARMS
-
-    def __str__(self) -> str:
-        found = (
-            f"{self.wrong} of {self.checked} accepted rows checked at random were wrong in {self.batch}, {self.country}"
-        )
-        if self.alarm:
-            return (
-                f"ALARM: {found}. That is too many for an accuracy of {self.target_accuracy:.0%} (p = "
-                f"{self.p_value:.2g}). "
-                "The audit no longer holds, so `classify` accepts nothing until you audit recent events. "
-                "To review the accepted rows too, classify this batch again and export it."
-            )
-        return f"{found}, which is in line with an accuracy of {self.target_accuracy:.0%}."
 
 
 @dataclass(frozen=True)
@@ -110,7 +81,7 @@ def review_import(store: StoreFolder, workbooks: Inputs) -> ReviewSummary:
     """Append a workbook's answers to `labels`, and test the audit against its random slice."""
     answers, on = read_answers(workbooks, store.taxonomy), ["sample", "row_key"]
     with writing(store) as transaction:
-        rows = with_answers(store).rename({"label": "earlier", "chosen": "earlier_choice"})
+        rows = with_answers(store)
         if (unknown := answers.join(rows, on=on, how="anti")).height:
             raise InputError(
                 f"Row {unknown['_row'][0]} of {unknown['origin'][0]} is from no batch in this store. Check --store."
@@ -120,38 +91,15 @@ def review_import(store: StoreFolder, workbooks: Inputs) -> ReviewSummary:
             raise InputError(
                 f"Row {twice['_row'][0]} of {twice['origin'][0]} is answered twice, differently. Keep one answer."
             )
-        new = answered.join(rows, on=on).filter(pl.col("label").ne_missing(pl.col("earlier")))
-        now = datetime.now(UTC).replace(tzinfo=None)
-        transaction.add(
-            "labels", new.with_columns(pl.coalesce("earlier_choice", "chosen").alias("chosen"), recorded=now)
+        new = answered.join(rows, on=on, suffix="_before").filter(pl.col("label").ne_missing(pl.col("label_before")))
+        new = new.with_columns(
+            chosen=pl.coalesce("chosen_before", "chosen"), recorded=datetime.now(UTC).replace(tzinfo=None)
         )
+        rows = rows.update(new.select(*on, "label", "chosen"), on=on)
+        checks = check_spots(rows.join(answers, on="sample", how="semi"))
         if new.height:
+            transaction.add("labels", new)
             record_run(transaction, new_run_id(), "review import", files=answers["origin"].unique().to_list())
-    checks = spot_checks(store, answers["sample"].unique().to_list())
-    with writing(store) as transaction:
-        for check in (check for check in checks if check.batch in new["sample"]):
-            set_alarm(transaction, check.batch, check.country, raised=check.alarm)
+            changed = tuple(check for check in checks if check.batch in new["sample"])
+            update_alarms(transaction, changed, rows.join(new, on="sample", how="semi"))
     return ReviewSummary(new.height, answers["label"].null_count(), checks)
-
-
-def spot_checks(store: StoreFolder, batches: list[str]) -> tuple[SpotCheck, ...]:
-    from scipy.special import bdtrc
-
-    with store.reading():
-        rows = with_answers(store).filter(pl.col("sample").is_in(batches), decision=ACCEPT, chosen=RANDOM)
-    wrong = (pl.col("label") != pl.col("predicted")).sum()
-    found = (
-        rows.group_by("sample", "country").agg(pl.len(), wrong, pl.first("target_accuracy")).sort("sample", "country")
-    )
-    return tuple(
-        # One alarm covers them all, so each gets its share of the false alarms.
-        SpotCheck(
-            batch,
-            country,
-            checked,
-            errors,
-            target,
-            min(1.0, found.height * float(bdtrc(errors - 1, checked, 1 - target))),
-        )
-        for batch, country, checked, errors, target in found.iter_rows()
-    )

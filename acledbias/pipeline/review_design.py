@@ -12,11 +12,16 @@ _MOST_SKIPPED = 0.1
 _FEWEST_RANDOM = 20
 
 
-def with_answers(store: StoreFolder, sample: str | None = None) -> pl.DataFrame:
-    """Classified rows with their latest `label`, how the row was `chosen`, and its place in a random `order`."""
+def join_answers(store: StoreFolder, classified: pl.LazyFrame) -> pl.LazyFrame:
+    """The rows with their latest `label`, and how each was `chosen`."""
     on = ["sample", "row_key"]
     latest = store.scan("labels").sort("recorded").unique(on, keep="last").select(*on, "label", "chosen")
-    rows = store.scan("classified", sample=sample).join(latest, on=on, how="left")
+    return classified.join(latest, on=on, how="left")
+
+
+def with_answers(store: StoreFolder, sample: str | None = None) -> pl.DataFrame:
+    """The stored rows with their answers, and each one's place in a random `order`."""
+    rows = join_answers(store, store.scan("classified", sample=sample))
     return rows.with_columns(order=seeded_rank(0, "review", "row_key")).sort("sample", "row").collect()
 
 

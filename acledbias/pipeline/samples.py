@@ -133,7 +133,8 @@ def sample(
                     f"The sample {name!r} exists, with other members. Choose another name, or pass --replace."
                 )
             runs = current_runs(transaction.scan("runs")).filter(sample=name).collect()
-            if models := runs["model"].drop_nulls().unique().sort().to_list():
+            is_redrawn = not stored["event_key"].equals(members["event_key"])
+            if is_redrawn and (models := runs["model"].drop_nulls().unique().sort().to_list()):
                 log.warning(
                     f"The sample {name!r} has new members. Run {listing(models)} on it again; known answers are reused."
                 )
@@ -147,7 +148,8 @@ def sample(
                 "mix": mix,
                 "grouping": groups.name,
             }
-            record_run(transaction, new_run_id(), "sample", pl.DataFrame({"sample": [name]}), seed=seed, **options)
+            command = "sample" if is_redrawn else "reweight sample"
+            record_run(transaction, new_run_id(), command, pl.DataFrame({"sample": [name]}), seed=seed, **options)
     return members
 
 

@@ -3,8 +3,9 @@
 import polars as pl
 
 from acledbias.errors import InputError, check_choice
-from acledbias.pipeline.alarms import ALARM
+from acledbias.pipeline.alarms import ALARM, refuted_audits
 from acledbias.pipeline.runs import new_run_id, record_run
+from acledbias.results import ALL, KEYS
 from acledbias.store import StoreFolder, connect, fetch, writing
 
 _HELD_IN = {
@@ -40,7 +41,7 @@ _STATUS_SCHEMA = pl.Schema(
 
 
 def status(store: StoreFolder) -> pl.DataFrame:
-    """What the store holds, by table and by country, sample or model."""
+    """What the store holds, by table and by country, sample or model, then the audits that an alarm has voided."""
     with connect(store, _STATUS) as connection:
         rows = [
             row
@@ -50,6 +51,12 @@ def status(store: StoreFolder) -> pl.DataFrame:
                 f"SELECT '{table}', {names}, count(*), {detail} AS detail FROM {table} GROUP BY ALL ORDER BY ALL",
             ).rows()
         ]
+    # All events count as a sample too, which says nothing new beside a named one.
+    refuted = refuted_audits(store).filter((pl.col("sample") != ALL) | (pl.len().over(KEYS[1:]) == 1))
+    rows += [
+        ("alarm", model, strategy, None, f"spot checks have refuted its audit of {country}, in sample {sample}")
+        for sample, country, model, strategy in refuted.sort(pl.all()).rows()
+    ]
     return pl.DataFrame(rows, _STATUS_SCHEMA, orient="row")
 
 
@@ -83,9 +90,10 @@ def remove(
             removed += transaction.scan(table, **within).select(pl.len()).collect().item()
             transaction.drop(table, **within)
         if within:
-            # A model's batches outlive it, and an alarm outlives its batch.
+            # A model's batches outlive it, and an alarm outlives its batch and its model.
             own = (pl.col(column) == value for column, value in within.items())
-            transaction.remove("runs", pl.all_horizontal(*own, pl.col("command") != ("classify" if model else ALARM)))
+            is_spared = pl.col("command").is_in([ALARM, "classify"] if model else [ALARM])
+            transaction.remove("runs", pl.all_horizontal(*own, ~is_spared))
         record_run(transaction, new_run_id(), "remove", None, **within)
     return removed
 
