@@ -164,7 +164,8 @@ def _tidy(batch: pl.DataFrame) -> pl.DataFrame:
     # and numbers are read without their spaces in any case.
     text = cs.string()
     ends_in_space = text.cast(pl.Binary).bin.get(-1, null_on_oob=True) == ord(" ")  # Thrice as fast as `ends_with`.
-    untidy = batch.select((ends_in_space | text.is_in(_BLANKS)).any() | text.head(1000).str.starts_with(" ").any())
+    has_blanks = text.filter(text.str.len_bytes() <= max(map(len, _BLANKS))).is_in(_BLANKS).any()
+    untidy = batch.select(ends_in_space.any() | has_blanks | text.head(1000).str.starts_with(" ").any())
     names = [column.name for column in untidy if column[0]]
     trimmed = pl.col(names).str.strip_chars()
     return batch.with_columns(pl.when(~trimmed.is_in(_BLANKS)).then(trimmed)) if names else batch
