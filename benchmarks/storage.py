@@ -2,6 +2,8 @@
 
 import os
 import shutil
+from functools import partial
+from tempfile import mkdtemp
 
 import numpy as np
 import polars as pl
@@ -43,6 +45,12 @@ def add_predictions(store, models):
         store.import_predictions(guesses(events, model), model=f"model-{model}")
 
 
+def best_in_turns(jobs):
+    """Each job's best run. They take turns, so that a slow spell of the machine falls on them all."""
+    rounds = [{name: job() for name, job in jobs.items()} for _ in range(RUNS)]
+    return {name: min(own[name] for own in rounds) for name in jobs}
+
+
 def three_million(scratch):
     export, store = scratch / "export.csv", scratch / "store"
     made = command(store, "synthetic", export, "--rows", ROWS, "--countries", COUNTRIES)[0]
@@ -52,22 +60,24 @@ def three_million(scratch):
         made < 60,
     )
 
-    def ingest(run):
+    def ingest():
         if store.exists():
-            store.rename(scratch / f"earlier{run}")
+            store.rename(mkdtemp(dir=scratch))  # Deleting it now would slow the next run's writes.
         return command(store, "ingest", export)
 
-    bare = min(process("-c", _POLARS, export, scratch / "bare.parquet")[0] for _ in range(RUNS))
-    seconds, memory = min(map(ingest, range(RUNS)))
-    compare("ingest", seconds, {"bare Polars conversion": bare}, 0.5)
-    compare("ingest", seconds, {"the same, by country": process("-c", _PARTITIONED, export, scratch / "parts")[0]})
-    peers = {
-        f"pandas ({engine})": min(
-            process("-c", _PANDAS, export, scratch / "bare.parquet", engine)[0] for _ in range(runs)
-        )
-        for engine, runs in (("c", 1), ("pyarrow", RUNS))
-    }
-    compare("ingest", seconds, peers, 2)
+    output = scratch / "bare.parquet"
+    found = best_in_turns(
+        {
+            "ingest": ingest,
+            "bare Polars conversion": partial(process, "-c", _POLARS, export, output),
+            "pandas (c)": partial(process, "-c", _PANDAS, export, output, "c"),
+            "pandas (pyarrow)": partial(process, "-c", _PANDAS, export, output, "pyarrow"),
+        }
+    )
+    seconds, memory = found.pop("ingest")
+    for name, (peer, _) in found.items():
+        compare("ingest", seconds, {name: peer}, 2 if name.startswith("pandas") else 0.5)
+    compare("ingest", seconds, {"Polars, by country": process("-c", _PARTITIONED, export, scratch / "parts")[0]})
     report("ingest's peak memory", f"{memory:.2f} GB, limit 2", memory < 2)
 
     week = ab.synthetic_events(10_000, seed=1, countries=COUNTRIES, first_id=ROWS + 1)
@@ -83,13 +93,15 @@ def three_million(scratch):
 
     add_predictions(ab.Store(store), range(MODELS))
     joins = {
-        f"bare DuckDB join on {key}": min(process("-c", _DUCKDB, store, key)[0] for _ in range(RUNS))
+        f"bare DuckDB join on {key}": partial(process, "-c", _DUCKDB, store, key)
         for key in ("country, event_id", "event_key")
     }
-    for arguments in (("analyze", "fairness"), ("query", "fairness")):
-        seconds, memory = min(command(store, *arguments) for _ in range(RUNS))
-        for name, peer in joins.items():
-            compare(f"{' '.join(arguments)}, 6 models", seconds, {name: peer}, 0.5)
+    ours = {f"{name} fairness, 6 models": partial(command, store, name, "fairness") for name in ("analyze", "query")}
+    found = best_in_turns(joins | ours)
+    for work in ours:
+        seconds, memory = found[work]
+        for name in joins:
+            compare(work, seconds, {name: found[name][0]}, 0.5)
         report("its peak memory", f"{memory:.2f} GB, limit 4", memory < 4)
 
 
