@@ -32,7 +32,11 @@ def demo(**chosen: Any) -> None:
 @click.command()
 @argument("exports", nargs=-1, required=True, metavar="EXPORT...")
 @option(
-    "--model", "models", multiple=True, metavar="SPEC", help=f"{options.SPEC_HELP} Repeat for more. Default: OLMo 2 1B."
+    "--model",
+    "models",
+    multiple=True,
+    metavar="SPEC",
+    help=f"{options.SPEC_HELP} Repeat for more. Default: SmolLM2 1.7B.",
 )
 @option("--strategy", "strategies", multiple=True, help=f"{options.STRATEGY_HELP} Repeat for more.")
 @options.countries
@@ -63,7 +67,7 @@ def predict(**chosen: Any) -> None:
     """Label events with a model. It resumes where it stopped.
 
     \b
-      acledbias predict --model hf:allenai/OLMo-2-0425-1B-Instruct --sample mali --strategy 3-shot
+      acledbias predict --model hf:HuggingFaceTB/SmolLM2-1.7B-Instruct --sample mali --strategy 3-shot
     """
     say(open_store().predict(**given(chosen)))
 

@@ -30,7 +30,7 @@ from acledbias.report.verdict import Verdict, verdicts
 from acledbias.store import StoreFolder
 from acledbias.taxonomy import Taxonomy
 
-DEFAULT_MODEL = "hf:allenai/OLMo-2-0425-1B-Instruct"
+DEFAULT_MODEL = "hf:HuggingFaceTB/SmolLM2-1.7B-Instruct"
 DEMO_MODEL = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
 TRACES = 16
 
