@@ -151,7 +151,7 @@ def test_an_exported_adapter_answers_in_ollama_as_it_does_here(cli, world, ollam
         part[ab.ACLED.probability_columns].to_numpy()
         for part in world.query("FROM scored ORDER BY model, event_id").partition_by("model")
     )
-    assert np.abs(here - there).mean() < 0.03
+    assert np.abs(here - there).mean() < 0.02  # Merging in 16 bits gives 0.04.
 
 
 def test_the_help_points_to_acleds_terms(cli):
