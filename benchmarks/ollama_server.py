@@ -40,11 +40,13 @@ class Ollama:
 
 
 @contextmanager
-def ollama_server():
+def ollama_server(**settings):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     with TemporaryDirectory() as home:
-        environment = os.environ | {
+        environment = {
+            **os.environ,
+            **settings,
             "HOME": home,
             "OLLAMA_MODELS": home,
             "OLLAMA_HOST": f"127.0.0.1:{port}",

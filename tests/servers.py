@@ -16,7 +16,8 @@ def ollama():
     """Serves SmolLM2-135M as `smol`."""
     if not find_ollama():
         pytest.skip("ollama is not installed")
-    with ollama_server() as server:
+    # A small default context, since a test fills it to the brim.
+    with ollama_server(OLLAMA_CONTEXT_LENGTH="1024") as server:
         server.create("smol", Checkpoint.find(SMOL).folder)
         yield server
 

@@ -59,7 +59,9 @@ def test_the_pages_commands_run(page, desk, tiny, capsys):
             elif line.startswith("acledbias "):
                 line = re.sub(CAUSAL, str(tiny("llama")), re.sub(r"snowood1/\S+", str(tiny("bert")), line))
                 if "Nigeria" in line and " audit " in line:
-                    line += " --events 2 --traces 1"
+                    line += " --size 8 --events 2 --traces 1"
+                if re.search("train (encoder|lora)", line):
+                    line += " --per-class 4 --epochs 1"
                 assert run(shlex.split(line, comments=True)[1:]) == int(" gate " in line), (
                     line,
                     capsys.readouterr().err,
