@@ -5,7 +5,7 @@ import json
 import math
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 from xml.etree import ElementTree
 
@@ -44,11 +44,11 @@ class GateResult:
     def to_frame(self) -> pl.DataFrame:
         numbers = dict.fromkeys(("estimate", "ci_low", "ci_high"), pl.Float64())
         return pl.DataFrame(
-            map(asdict, self.checks), {name: numbers.get(name, pl.String()) for name in Check.__annotations__}
+            map(vars, self.checks), {name: numbers.get(name, pl.String()) for name in Check.__annotations__}
         )
 
     def to_json(self) -> str:
-        return json.dumps({"passed": self.passed, "checks": list(map(asdict, self.checks))}, indent=2)
+        return json.dumps({"passed": self.passed, "checks": list(map(vars, self.checks))}, indent=2)
 
     def to_junit(self) -> str:
         def text(value: object) -> str:
