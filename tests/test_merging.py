@@ -292,6 +292,16 @@ def test_another_runs_answers_replace_stored_ones_only_when_asked(filled, export
     assert filled.import_predictions(second, model="m", replace=True).updated > 0
 
 
+def test_a_note_that_comes_later_does_not_let_an_import_erase_confidences(store, export):
+    labels = export.select(ID, "country", "event_type", predicted="event_type")
+    store.import_predictions(labels.with_columns(confidence=0.9), model="m")
+    store.ingest(export)
+    with pytest.raises(ab.InputError, match="--replace"):
+        store.import_predictions(labels, model="m")
+    store.import_predictions(labels.with_columns(confidence=0.9), model="m")
+    assert store.query("FROM scored")["confidence"].count() == 600
+
+
 def test_an_import_may_fill_gaps_and_repeat_less(filled, export):
     labels = export.select(ID, predicted="event_type")
     filled.import_predictions(labels, model="m")
@@ -321,8 +331,10 @@ def test_a_redraw_drops_no_model_from_the_gate_unseen(filled, caplog):
     Path("policy.toml").write_text('[[check]]\nanalysis = "classification"\nmetric = "accuracy"\nmin = 0.5\n')
     for name in ("other", "s"):
         filled.sample(name, size=300, seed=len(name))
-        filled.predict(keywords, sample=name, name="stale")
+        filled.predict(keywords, sample=name, name="stale", version="1")
     filled.sample("s", size=300, seed=2, replace=True)
+    filled.ingest(ab.synthetic_events(300, seed=5).with_columns(country=pl.lit("Elsewhere")))
+    filled.predict(keywords, country="Elsewhere", name="stale", version="1")
     filled.predict(keywords, sample="s", name="fresh")
     assert set(filled.analyze("classification", sample="s")["model"]) == {"fresh"}
     assert "stale is left out" in caplog.text

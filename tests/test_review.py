@@ -4,8 +4,11 @@ from pathlib import Path
 import openpyxl
 import polars as pl
 import pytest
+from scipy.stats import binomtest
 
 import acledbias as ab
+from acledbias.pipeline.spot_checks import check_spots
+from acledbias.store import writing
 from tests.helpers import keyword_label, noisy, one
 
 WEEK = ab.synthetic_events(800, seed=7, first_id=10**6)
@@ -157,6 +160,53 @@ def test_an_alarm_outlives_the_removal_of_its_model(alarmed):
     alarmed.predict(sample="audit", strip_tags=True, **MODEL)
     assert not accepts(alarmed)
     assert alarmed.status().filter(table="alarm")["name"].to_list() == ["python:noisy"]
+
+
+def test_an_alarm_holds_if_the_model_was_removed_before_the_workbook_came_back(audited):
+    audited.classify(WEEK.select("notes"), country=COUNTRY, **MODEL)
+    audited.review_export("review.xlsx")
+    audited.remove("python:noisy")
+    audited.predict(sample="audit", strip_tags=True, **MODEL)
+    answer("review.xlsx", lambda _: "S")
+    assert audited.review_import("review.xlsx").alarm
+    assert not accepts(audited)
+
+
+def test_an_alarm_that_records_no_day_still_needs_later_events(alarmed):
+    with writing(alarmed) as transaction:
+        transaction.add(
+            "runs", transaction.remove("runs", pl.col("command") == "alarm").with_columns(options=pl.lit("{}"))
+        )
+    alarmed.ingest(ab.synthetic_events(30_000, seed=4, first_id=10**5))
+    audit(alarmed, "unseen, but as old", seed=1)
+    assert not accepts(alarmed)
+    audit_later_events(alarmed)
+    assert accepts(alarmed)
+
+
+def test_spot_checks_that_came_back_while_nothing_was_accepted_raise_their_alarm_later(audited):
+    reports = {"reports": WEEK.select("notes"), "country": COUNTRY, **MODEL}
+    audited.classify(**reports)
+    audited.review_export("review.xlsx")
+    audited.classify(**reports, target_accuracy=0.99999)
+    answer("review.xlsx", lambda _: "S")
+    assert audited.review_import("review.xlsx").checks == ()
+    assert "accept" not in audited.classify(**reports)["decision"]
+    assert not accepts(audited)
+
+
+def test_a_spot_checks_verdict_does_not_depend_on_what_else_has_been_answered():
+    def batch(name, country, chosen):
+        labels = pl.DataFrame({"label": ["B"] * 6 + ["V"] * 44}).with_row_index("row_key")
+        texts = {"sample": name, "country": country, "chosen": chosen, "decision": "accept", "predicted": "V"}
+        return labels.with_columns(
+            target_accuracy=0.95, **{key: pl.lit(text, pl.String) for key, text in texts.items()}
+        )
+
+    own, alone = batch("a", "A", "random"), binomtest(6, 50, 0.05, alternative="greater").pvalue
+    assert check_spots(pl.concat([own, batch("b", "A", "random")]))[0].p_value == pytest.approx(alone)
+    for chosen in ("random", None):
+        assert check_spots(pl.concat([own, batch("a", "B", chosen)]))[0].p_value == pytest.approx(2 * alone)
 
 
 def test_failed_spot_checks_hold_their_batch_back_and_do_not_refute_a_later_audit(alarmed):

@@ -1,8 +1,10 @@
 """Which audits have been refuted by spot checks of their accepted rows."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from datetime import date
+from typing import Any
 
 import polars as pl
 
@@ -30,16 +32,18 @@ def update_alarms(transaction: Transaction, checks: tuple[SpotCheck, ...], answe
         if is_redone or (check and not _is_borne_out(SpotCheck(**check), answered.filter(sample=batch))):
             own = pl.col("command").eq(ALARM) & pl.col("run_id").eq(run_id) & pl.col("country").eq(country)
             withdrawn += transaction.remove("runs", own).height
-    raised = [check for check in checks if check.alarm]
-    for check in raised:
-        run = pl.DataFrame([made[check.batch]], runs.schema).with_columns(country=pl.lit(check.country))
-        subject = run.select("sample", "model", "strategy", *_WHOSE)
-        # It has the id of the run that it is about, so an audit made since that run still counts.
-        record_run(
-            transaction, run["run_id"][0], ALARM, subject, check=asdict(check), until=_audited_until(transaction, run)
-        )
-    if raised or withdrawn:
+    if withdrawn:
         transaction.drop("results", analysis="selective")
+    for check in (check for check in checks if check.alarm):
+        run = made[check.batch]
+        raise_alarm(transaction, check, run, json.loads(run["options"]).get("audited_until", {}).get(check.country))
+
+
+def raise_alarm(transaction: Transaction, check: SpotCheck, run: Mapping[str, Any], until: date | str | None) -> None:
+    """It takes the id of the `run` of `classify` that it is about, so an audit made since that run still counts."""
+    subject = {name: run[name] for name in ("sample", "model", "strategy", "fingerprint")} | {"country": check.country}
+    record_run(transaction, run["run_id"], ALARM, pl.DataFrame([subject]), check=asdict(check), until=until)
+    transaction.drop("results", analysis="selective")
 
 
 def _is_borne_out(check: SpotCheck, answered: pl.DataFrame) -> bool:
@@ -49,35 +53,40 @@ def _is_borne_out(check: SpotCheck, answered: pl.DataFrame) -> bool:
     return replace(check, wrong=wrong).alarm
 
 
-def _answers(source: StoreFolder | Transaction) -> pl.LazyFrame:
-    return pl.concat([source.scan("predictions"), source.scan("retired")]).filter(pl.col("edit_key").is_null())
+def audited_until(store: StoreFolder, answers: pl.LazyFrame, countries: list[str]) -> pl.LazyFrame:
+    """For each country and fingerprint, the day of the last labelled event that has one of these answers."""
+    # A mistyped date in the future would keep an alarm up for good.
+    events = store.scan("events", country=countries).drop_nulls("gold").filter(pl.col("event_date") <= date.today())
+    days = answers.select(*_WHOSE, "event_key").join(events.select("event_key", "event_date"), on="event_key")
+    return days.group_by(_WHOSE).agg(until=pl.max("event_date"))
 
 
-def _audited_until(transaction: Transaction, run: pl.DataFrame) -> date | None:
-    """The day of the last labelled event that the model had answered before this run of `classify`."""
-    known = _answers(transaction).join(run.lazy(), on=_WHOSE).filter(pl.col("run_id") < pl.col("run_id_right"))
-    events = transaction.scan("events", country=run["country"][0]).drop_nulls("gold")
-    # A mistyped date in the future would keep the alarm up for good.
-    days = events.join(known, on="event_key", how="semi").filter(pl.col("event_date") <= run["started"][0].date())
-    return days.select(pl.max("event_date")).collect().item()  # type: ignore[no-any-return]
+def read_alarms(store: StoreFolder) -> pl.DataFrame:
+    """The alarms' rows of `runs`. Audits of the events up to `until` are void, where that day is known."""
+    until = pl.col("options").str.json_path_match("$.until").str.to_date("%F")
+    return store.scan("runs").filter(command=ALARM).with_columns(until=until).collect()
 
 
 def refuted_audits(store: StoreFolder) -> pl.DataFrame:
     """The sample, country, model and strategy of each audit that rests on events from before an alarmed batch."""
     with store.reading():
-        runs = store.scan("runs")
-        until = pl.col("options").str.json_path_match("$.until").str.to_date("%F").max()
-        alarms = runs.filter(command=ALARM).group_by(_WHOSE).agg(raised=pl.max("run_id"), until=until).collect()
+        alarms = read_alarms(store).group_by(_WHOSE).agg(pl.max("until"), raised=pl.max("run_id"))
         if alarms.is_empty():
             return pl.DataFrame(schema=dict.fromkeys(KEYS, pl.String))
-        days = store.scan("events", country=alarms["country"].to_list()).select("event_key", "event_date")
-        is_old = (pl.col("run_id") < pl.col("raised")) | (pl.col("event_date") <= pl.col("until"))
-        answers = _answers(store).join(alarms.lazy(), on=_WHOSE).join(days, on="event_key")
+        countries, is_before = alarms["country"].to_list(), pl.col("run_id") < pl.col("raised")
+        answers = pl.concat([store.scan("predictions"), store.scan("retired")]).filter(pl.col("edit_key").is_null())
+        answers = answers.join(alarms.lazy(), on=_WHOSE)
+        # The alarms of release 0.1.0 record no day.
+        found = audited_until(store, answers.filter(is_before, pl.col("until").is_null()), countries)
+        answers = answers.join(found, on=_WHOSE, how="left", suffix="_found").join(
+            store.scan("events", country=countries).select("event_key", "event_date"), on="event_key"
+        )
+        is_old = is_before | (pl.col("event_date") <= pl.coalesce("until", "until_found"))
         events = answers.group_by(*_WHOSE, "event_key").agg(is_old=is_old.any())
         drawn = events.join(store.scan("samples").select("event_key", "sample"), on="event_key")
         members = pl.concat([events.with_columns(sample=pl.lit(ALL)), drawn])
         old = members.group_by("sample", *_WHOSE).agg(pl.mean("is_old")).filter(pl.col("is_old") > _MOST_OLD_EVENTS)
-        series = runs.filter(command="predict").select("model", "strategy", "fingerprint").unique()
+        series = store.scan("runs").filter(command="predict").select("model", "strategy", "fingerprint").unique()
         return old.join(series, on="fingerprint").select(KEYS).unique().collect()
 
 

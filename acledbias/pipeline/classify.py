@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 from typing import Unpack
 
@@ -19,7 +20,7 @@ from acledbias.data.sources import Inputs as Files
 from acledbias.errors import InputError, listing
 from acledbias.models import Model
 from acledbias.models.protocol import digest
-from acledbias.pipeline.alarms import REFUTED, refuted_audits
+from acledbias.pipeline.alarms import REFUTED, audited_until, raise_alarm, read_alarms, refuted_audits
 from acledbias.pipeline.inference import UNTAGGED, Asker, Asking
 from acledbias.pipeline.inputs import Inputs, Scope
 from acledbias.pipeline.review_design import ACCEPT, REVIEW, join_answers
@@ -28,7 +29,7 @@ from acledbias.pipeline.samples import check_sample_name, sample_events
 from acledbias.pipeline.spot_checks import check_spots
 from acledbias.progress import log
 from acledbias.results import ALL, with_constants
-from acledbias.store import StoreFolder, writing
+from acledbias.store import StoreFolder, Transaction, writing
 from acledbias.text import without_tags
 
 ADDED = ("predicted", "confidence", "calibrated_confidence", "decision", "reason")
@@ -79,10 +80,14 @@ def classify(
     rows, run_id = pl.concat(parts).sort("row"), new_run_id()
     bounds = {"target_accuracy": target_accuracy, "max_missed": max_missed}
     with writing(store) as transaction:
-        rows = _heed_spot_checks(store, with_constants(asker.stamped(rows, run_id), sample=name, **bounds))
+        rows = with_constants(asker.stamped(rows, run_id), sample=name, **bounds)
+        answered = store.scan("predictions", **asker.partition).filter(pl.col("edit_key").is_null())
+        days = audited_until(store, answered, rows["country"].unique().to_list())
+        until = dict(days.select("country", "until").collect().rows())  # Now, as the answers may be removed.
+        rows = _heed_spot_checks(transaction, rows, until)
         transaction.drop("classified", sample=name)
         transaction.add("classified", rows)
-        record_run(transaction, run_id, "classify", asker.subject(name), audit=audit, **bounds)
+        record_run(transaction, run_id, "classify", asker.subject(name), audit=audit, audited_until=until, **bounds)
     accepted = (rows["decision"] == ACCEPT).sum()
     log.info(f"{accepted:,} accepted and {rows.height - accepted:,} for review, stored as the batch {name!r}.")
     clashes = {column: f"input_{column}" for column in ADDED if column in original.columns}
@@ -181,9 +186,15 @@ def _decide(rows: pl.DataFrame, audit: _Audit, country: str) -> pl.DataFrame:
     return rows.with_columns(calibrated_confidence=pl.lit(calibrated, pl.Float64), reason=reason, decision=decision)
 
 
-def _heed_spot_checks(store: StoreFolder, rows: pl.DataFrame) -> pl.DataFrame:
+def _heed_spot_checks(transaction: Transaction, rows: pl.DataFrame, until: Mapping[str, date]) -> pl.DataFrame:
     """A batch that is classified again keeps its spot checks, and no new audit outweighs them."""
-    failed = [check.country for check in check_spots(join_answers(store, rows.lazy()).collect()) if check.alarm]
+    store, failed = transaction.store, []
+    for check in (check for check in check_spots(join_answers(store, rows.lazy()).collect()) if check.alarm):
+        failed.append(check.country)
+        # Checks that have refuted one audit are not held against the next.
+        if read_alarms(store).filter(sample=check.batch, country=check.country).is_empty():
+            log.warning(str(check))
+            raise_alarm(transaction, check, rows.row(0, named=True), until.get(check.country))
     reason = "this batch's spot checks hold too many errors"
     if failed:
         log.warning(f"Every row for {listing(failed)} needs review, since {reason}.")

@@ -32,21 +32,23 @@ def check_replaces_nothing(transaction: Transaction, name: str, subjects: Subjec
     table, paths = transaction.tables[name], transaction.files(name, model=models, strategy=strategies)
     if not paths:
         return
+    others = (*table.partition_by, *table.key, "country", "event_id", "text_hash", "run_id")
+    said = ["made_for", *(column for column in table.schema if column not in others)]
     values = [column for column, dtype in table.schema.items() if column in _WRITTEN or dtype == pl.Float64]
     stored, new = (
         scan_files(table, files)
-        .join(events.lazy().select("event_key", "text_hash"), on="event_key", suffix="_now")
-        .rename({"text_hash": "made_for", "text_hash_now": "text_hash"})
-        .select(*table.partition_by, *values, "made_for", key=pl.coalesce(table.key), counts=pl.sql_expr(IS_CURRENT))
+        .rename({"text_hash": "made_for"})
+        .join(events.lazy().select("event_key", "text_hash"), on="event_key")
+        .select(*table.partition_by, *said, key=pl.coalesce(table.key), counts=pl.sql_expr(IS_CURRENT))
         for files in (paths, transaction.staged_files(name))
     )
-    pairs = [(pl.col(column), pl.col(f"{column}_new")) for column in values]
+    differs = {column: pl.col(column).ne_missing(pl.col(f"{column}_new")) for column in said}
     # As in `merge`: a row that says anything else takes the stored one's place whole.
-    says_more = pl.any_horizontal(now.is_not_null() & now.ne_missing(was) for was, now in pairs)
-    says_less = pl.any_horizontal(was.is_not_null() & was.ne_missing(now) for was, now in pairs)
+    says_more = pl.any_horizontal(differs[column] & pl.col(f"{column}_new").is_not_null() for column in said)
+    says_less = pl.any_horizontal(differs[column] & pl.col(column).is_not_null() for column in values)
     changes = says_more & says_less
     if "predicted" in values:  # Its null is an invalid answer, and no gap.
-        changes |= pl.col("predicted").ne_missing(pl.col("predicted_new"))
+        changes |= differs["predicted"]
     counts, counts_new = pl.col("counts").fill_null(False), pl.col("counts_new").fill_null(False)
     both = stored.join(new, on=[*table.partition_by, "key"], suffix="_new").filter(
         (counts | (pl.col("made_for") == pl.col("made_for_new"))) & (changes | (counts & ~counts_new))

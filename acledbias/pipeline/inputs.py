@@ -79,15 +79,16 @@ class Inputs:
         return runs.select(_SERIES).unique()
 
     def outdated(self, source: str) -> pl.DataFrame:
-        """The series that were run on a sample, and not since it was redrawn."""
+        """The series that were run on a sample, and not since it was redrawn, nor on all of its country's events."""
         current = self._in_scope(self._runs, source)
         lost = self._in_scope(self._every_run, source).join(current, on=_SERIES, how="anti")
-        lost = lost.join(current.filter(sample=ALL), on=_SERIES[1:], how="anti").select(_SERIES).unique()
+        lost = lost.select(_SERIES).unique()
         named = as_list(self._scope.sample)
         samples = [name for name in lost["sample"].unique() if name in named or not named]
         members = self._store.scan("samples", sample=samples).select("sample", "country").unique().collect()
         places = members.filter(pl.col("country").is_in(self._countries)) if self._countries else members
-        return lost.join(places, on="sample").select(KEYS).sort(KEYS)
+        lost = lost.join(places, on="sample").join(current.filter(sample=ALL), on=KEYS[1:], how="anti")
+        return lost.select(KEYS).sort(KEYS)
 
     def _in_scope(self, runs: pl.DataFrame, source: str) -> pl.DataFrame:
         runs = runs.filter(pl.col("command").is_in(_FILLED_BY[source]))

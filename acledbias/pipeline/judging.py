@@ -79,7 +79,7 @@ def gate(
     }
     asked = {name: values for name, values in named.items() if values}
     outcome = judge(results, rules, baseline=baseline, available=available, required=asked)
-    redrawn = "the sample has been redrawn since the model was run on it. Run it again, or name others with --model."
+    redrawn = "the sample has been redrawn since this run. Repeat it, or name others with --model or --strategy."
     missing = (
         Check(sample, country, model, strategy, "evidence", INCONCLUSIVE, None, None, None, redrawn)
         for sample, country, model, strategy in outdated.rows()

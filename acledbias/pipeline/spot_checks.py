@@ -19,7 +19,7 @@ class SpotCheck:
     wrong: int
     target_accuracy: float
     tests: int = field(repr=False)
-    """How many checks were made together. One alarm covers them all, so each gets its share of the false alarms."""
+    """The batch's countries with accepted rows. Each gets its share of the false alarms."""
     row_keys: list[int] = field(repr=False)
     predicted: list[str] = field(repr=False)
 
@@ -49,10 +49,11 @@ class SpotCheck:
 
 def check_spots(answered: pl.DataFrame) -> tuple[SpotCheck, ...]:
     """One for each batch and country of the classified rows, which have their `label` and how they were `chosen`."""
-    rows = answered.filter(decision=ACCEPT, chosen=RANDOM)
+    accepted = answered.filter(decision=ACCEPT).with_columns(tests=pl.col("country").n_unique().over("sample"))
     wrong = (pl.col("label") != pl.col("predicted")).sum()
-    tests = pl.lit(rows.select("sample", "country").n_unique())
-    found = rows.group_by("sample", "country").agg(
-        pl.len(), wrong, pl.first("target_accuracy"), tests, "row_key", "predicted"
+    found = (
+        accepted.filter(chosen=RANDOM)
+        .group_by("sample", "country")
+        .agg(pl.len(), wrong, pl.first("target_accuracy", "tests"), "row_key", "predicted")
     )
     return tuple(SpotCheck(*row) for row in found.sort("sample", "country").iter_rows())

@@ -3,9 +3,8 @@
 import polars as pl
 
 from acledbias.errors import InputError, check_choice
-from acledbias.pipeline.alarms import ALARM, refuted_audits
+from acledbias.pipeline.alarms import ALARM, read_alarms
 from acledbias.pipeline.runs import new_run_id, record_run
-from acledbias.results import ALL, KEYS
 from acledbias.store import StoreFolder, connect, fetch, writing
 
 _HELD_IN = {
@@ -41,7 +40,7 @@ _STATUS_SCHEMA = pl.Schema(
 
 
 def status(store: StoreFolder) -> pl.DataFrame:
-    """What the store holds, by table and by country, sample or model, then the audits that an alarm has voided."""
+    """What the store holds, by table and by country, sample or model, then its alarms."""
     with connect(store, _STATUS) as connection:
         rows = [
             row
@@ -51,12 +50,10 @@ def status(store: StoreFolder) -> pl.DataFrame:
                 f"SELECT '{table}', {names}, count(*), {detail} AS detail FROM {table} GROUP BY ALL ORDER BY ALL",
             ).rows()
         ]
-    # All events count as a sample too, which says nothing new beside a named one.
-    refuted = refuted_audits(store).filter((pl.col("sample") != ALL) | (pl.len().over(KEYS[1:]) == 1))
-    rows += [
-        ("alarm", model, strategy, None, f"spot checks have refuted its audit of {country}, in sample {sample}")
-        for sample, country, model, strategy in refuted.sort(pl.all()).rows()
-    ]
+    for alarm in read_alarms(store).sort("run_id", "country").iter_rows(named=True):
+        period = f"up to {alarm['until']}" if alarm["until"] else "that it had answered"
+        detail = f"in batch {alarm['sample']}: only audits of {alarm['country']} after the events {period} count"
+        rows.append(("alarm", alarm["model"], alarm["strategy"], None, detail))
     return pl.DataFrame(rows, _STATUS_SCHEMA, orient="row")
 
 

@@ -24,7 +24,7 @@ def export_merged(checkpoint: Checkpoint, prompt: Prompt, output: Path) -> None:
     # In 16 bits, much of a small adapter would be rounded away as it is added.
     load_model(checkpoint, torch.float32).merge_and_unload().save_pretrained(output)
     # Ollama ignores the `rope_parameters` that transformers saves, and would serve another model without a word.
-    config = checkpoint.base.config | dict.fromkeys(("dtype", "torch_dtype"), "float32")
+    config = {**checkpoint.base.config, "dtype": "float32", "torch_dtype": "float32"}
     rope = config.get("rope_parameters") or {}
     flat = {"rope_theta": rope["rope_theta"], "rope_scaling": rope} if "rope_theta" in rope else {}
     (output / "config.json").write_text(json.dumps(flat | config, indent=2), encoding="utf-8")
