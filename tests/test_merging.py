@@ -1,6 +1,7 @@
 """Revisions, deletions and imports."""
 
 import json
+from collections import Counter
 from pathlib import Path
 from uuid import uuid4
 
@@ -290,6 +291,9 @@ def test_another_runs_answers_replace_stored_ones_only_when_asked(filled, export
         filled.import_predictions(second, model="m")
     assert snapshot(filled) == before
     assert filled.import_predictions(second, model="m", replace=True).updated > 0
+    stored = filled.read("predictions")
+    assert Counter(stored["predicted"]) == Counter(map(ab.ACLED.code, second["predicted"]))
+    assert set(stored["confidence"]) == set(second["confidence"])
 
 
 def test_a_note_that_comes_later_does_not_let_an_import_erase_confidences(store, export):

@@ -227,8 +227,10 @@ def test_correcting_the_workbook_withdraws_its_alarm(cli, alarmed, classified_ag
     alarmed.review_import("review.xlsx")
     assert not accepts(alarmed)
     answer("review.xlsx")
-    cli("review", "import", "review.xlsx")
-    assert classified_again or alarmed.query("labelled", {"batch": "notes"})["label"].count() == WEEK.height
+    said = cli("review", "import", "review.xlsx").out
+    if not classified_again:  # That left no accepted row.
+        assert "in line with" in said
+        assert alarmed.query("labelled", {"batch": "notes"})["label"].count() == WEEK.height
     assert accepts(alarmed)
 
 
