@@ -54,10 +54,9 @@ class Inputs:
 
     def __init__(self, store: StoreFolder, scope: Scope, settings: Settings) -> None:
         self._store, self._scope, self._settings = store, scope, settings
-        runs = store.scan("runs").collect()
-        current = current_runs(runs.lazy()).collect()
-        runs, self._runs = (own.select("command", "country", *_SERIES).drop_nulls(_SERIES) for own in (runs, current))
-        self._every_run = runs
+        every = store.scan("runs").collect()
+        runs = self._every_run = every.drop_nulls(_SERIES)
+        self._runs = current_runs(every.lazy()).drop_nulls(_SERIES).collect()
         self._countries = stored_countries(store, scope.country, also=store.scan("classified").select("country"))
         for model in as_list(scope.model):
             check_choice("model", model, runs["model"].unique().sort().to_list())
