@@ -7,13 +7,12 @@ import sys
 from tempfile import TemporaryDirectory
 
 import polars as pl
-from sklearn.metrics import f1_score
 
 import acledbias as ab
 from acledbias.models import open_backend
-from acledbias.models.prompts import build_prompt
 from acledbias.text import without_tags
 from benchmarks.common import CAMEROON, SOMALIA
+from benchmarks.wordings import scores, zero_shot
 
 EACH = 120
 
@@ -31,8 +30,6 @@ def real_events():
 if __name__ == "__main__":
     events = real_events()
     for model in sys.argv[1:]:
-        answers = pl.concat(open_backend(model).answer(build_prompt(ab.ACLED), [events["notes"].to_list()]))
-        for (country,), rows in events.with_columns(answers.sort("index")["predicted"]).group_by("country"):
-            gold, predicted = rows["gold"], rows["predicted"]
-            accuracy, f1 = (gold == predicted).mean(), f1_score(gold, predicted, average="macro")
-            print(f"{model}, {country}: accuracy {accuracy:.3f}, macro-F1 {f1:.3f}", flush=True)
+        answered = events.with_columns(zero_shot(open_backend(model), ab.ACLED, events["notes"]))
+        for (country,), rows in answered.group_by("country"):
+            print(f"{model}, {country}: {scores(rows['gold'], rows['predicted'])}", flush=True)

@@ -24,6 +24,14 @@ WORDINGS = {
 }
 
 
+def zero_shot(backend, taxonomy, notes):
+    return pl.concat(backend.answer(build_prompt(taxonomy), [notes.to_list()])).sort("index")["predicted"]
+
+
+def scores(gold, predicted):
+    return f"accuracy {(gold == predicted).mean():.3f}, macro-F1 {f1_score(gold, predicted, average='macro'):.3f}"
+
+
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("models", nargs="+")
@@ -31,19 +39,14 @@ def main():
     parser.add_argument("--wording", action="append", choices=WORDINGS)
     options = parser.parse_args()
     events = pl.read_csv(CASE).sample(options.events, seed=0, shuffle=True)
-    gold = [ACLED.code(name) for name in events["event_type"]]
+    gold = pl.Series([ACLED.code(name) for name in events["event_type"]])
     for model in options.models:
         backend = open_backend(model)
         for name in options.wording or WORDINGS:
             labels = tuple(replace(label, word=word) for label, word in zip(ACLED.labels, WORDINGS[name], strict=True))
-            prompt = build_prompt(replace(ACLED, labels=labels))
-            predicted = pl.concat(backend.answer(prompt, [events["notes"].to_list()])).sort("index")["predicted"]
-            accuracy, f1 = (predicted == pl.Series(gold)).mean(), f1_score(gold, predicted, average="macro")
+            predicted = zero_shot(backend, replace(ACLED, labels=labels), events["notes"])
             label, count = predicted.value_counts(sort=True).row(0)
-            print(
-                f"{model} {name}: accuracy {accuracy:.3f}, macro-F1 {f1:.3f}, {count / len(gold):.0%} called {label}",
-                flush=True,
-            )
+            print(f"{model} {name}: {scores(gold, predicted)}, {count / len(gold):.0%} called {label}", flush=True)
 
 
 if __name__ == "__main__":
